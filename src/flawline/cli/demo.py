@@ -1,0 +1,72 @@
+"""The `demo` command."""
+
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from flawline.cli import options
+from flawline.cli.judge import print_evaluation
+from flawline.cli.terminal import progress_shown, say
+from flawline.core.errors import FlawlineError
+
+if TYPE_CHECKING:
+    from flawline.core.progress import Progress
+
+_MARK = ".flawline-demo"
+
+
+def demo(
+    folder: Annotated[Path, Argument(metavar="[DIR]", help="A new folder, or an earlier demo's.")] = Path(
+        "flawline-demo"
+    ),
+    minutes: Annotated[float, Option(help="How long to train.")] = 2.5,
+    weights: options.Weights = None,
+) -> None:
+    """Render sample parts, learn from them, inspect others, and write reports."""
+    from flawline.core.files import write_file
+
+    if folder.is_dir() and any(folder.iterdir()) and not (folder / _MARK).exists():
+        raise FlawlineError(folder, "holds other files", "Name a new folder for the demo")
+    write_file(folder / _MARK, "The folders here are rendered, and each demo replaces them.\n")
+    with progress_shown() as progress:
+        _train_on_ceramic(folder / "ceramic", minutes, weights, progress)
+
+
+def _train_on_ceramic(folder: Path, minutes: float, weights: str | None, progress: "Progress") -> None:
+    from flawline.learning.train import RANDOM, require_train_extra, train
+    from flawline.samples.sets import write_ceramic_set
+
+    require_train_extra()
+    from flawline.learning.networks.backbone import fetch_weights
+    from flawline.learning.presets import FAST
+
+    say(f"Rendering glossy ceramic with six classes of defect, and training on it for {minutes:g} minutes.")
+    try:
+        start = weights or fetch_weights(FAST.backbone)
+    except FlawlineError:
+        say("The backbone's weights cannot be downloaded, so training starts from random weights and is less accurate.")
+        start = RANDOM
+    for name in ("train", "test"):
+        shutil.rmtree(folder / name, ignore_errors=True)
+    write_ceramic_set(folder / "test", 40, seed=2)
+    model = train(write_ceramic_set(folder / "train", 160, seed=1), minutes=minutes, weights=start, progress=progress)
+    model.save(folder / "model.flaw")
+    _show(folder, "Rendered ceramic", progress)
+
+
+def _show(folder: Path, title: str, progress: "Progress") -> None:
+    """Run the saved model on the parts that it has not seen."""
+    from flawline.batch.loop import inspect_images
+    from flawline.datasets.read import read_dataset
+    from flawline.evaluation.metrics import measure
+    from flawline.recipes.load import load
+    from flawline.reports.lot import reporting
+
+    samples = read_dataset(folder / "test").samples
+    results = inspect_images(load(folder / "model.flaw", threads=1), [s.image for s in samples], None, progress)
+    figures = measure(samples, list(reporting(results, folder / "report", title)))
+    print(f"\n{title}, on parts that the model has not seen:")
+    print_evaluation(figures)
+    print(f"Report: {folder / 'report' / 'index.html'}\n", flush=True)

@@ -1,0 +1,126 @@
+"""The commands that run a model."""
+
+import json
+from collections import Counter
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from flawline.cli import options
+from flawline.cli.terminal import ERROR, plain, print_table, progress_shown, say
+from flawline.core.errors import FlawlineError
+
+if TYPE_CHECKING:
+    from flawline.evaluation.metrics import Evaluation
+
+NG = 1
+SOME_REJECTED = 101
+"""Leaves a command in place of `NG`, because Typer itself exits with 1 on a broken pipe."""
+
+
+class Split(StrEnum):
+    train = "train"
+    val = "val"
+    test = "test"
+    all = "all"
+
+
+def inspect(
+    model: options.Model,
+    images: Annotated[list[str], Argument(metavar="IMAGES...", help="Image files or folders.")],
+    as_json: options.Json = False,
+    min_score: options.MinScore = None,
+    reference: options.Reference = None,
+    report: options.Report = None,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Write the results as CSV.")] = None,
+    export: Annotated[
+        tuple[str, Path] | None, Option(metavar="FORMAT DIR", help="Write the results as coco, yolo or labelme labels.")
+    ] = None,
+) -> None:
+    """Inspect images, and print a line for each."""
+    from flawline.batch.loop import inspect_images
+    from flawline.cli.outputs import with_outputs
+    from flawline.core.parallel import usable_cores
+    from flawline.imaging.decode import list_images
+    from flawline.recipes.load import load
+
+    files = list_images(images, skip=[report, export[1] if export else None])
+    inspector = load(model, min_score=min_score, threads=max(1, usable_cores() // len(files)))
+    verdicts = Counter[str]()
+    with progress_shown() as progress:
+        for result in with_outputs(
+            inspect_images(inspector, files, reference, progress), model.name, report, csv, export
+        ):
+            verdicts[result.verdict] += 1
+            line = f"{result.verdict:5} {result.score:.2f}  {result.image}  {'; '.join(result.reasons)}".rstrip()
+            print(json.dumps(result.to_dict()) if as_json else plain(line), flush=True)
+    say(f"{verdicts['ok']} ok, {verdicts['ng']} ng, {verdicts['error']} error")
+    raise Exit(ERROR if verdicts["error"] else SOME_REJECTED if verdicts["ng"] else 0)
+
+
+def evaluate(
+    model: options.Model,
+    data: options.Data,
+    as_json: options.Json = False,
+    min_score: options.MinScore = None,
+    reference: options.Reference = None,
+    report: options.Report = None,
+    split: Annotated[Split | None, Option(help="By default test, else val, else all that is not train.")] = None,
+    good: options.Good = None,
+    images: options.Images = None,
+    unlabelled_are_good: options.UnlabelledAreGood = False,
+) -> None:
+    """Score a model on labelled images. The exit status is 2 if any could not be inspected."""
+    from flawline.batch.loop import inspect_images
+    from flawline.datasets.checks import as_inspected
+    from flawline.datasets.dataset import problem_lines
+    from flawline.datasets.read import read_dataset
+    from flawline.datasets.splits import for_evaluation
+    from flawline.evaluation.metrics import measure
+    from flawline.recipes.load import load
+
+    inspector = load(model, min_score=min_score, threads=1)
+    dataset = read_dataset(data, good=good or (), images=images, unlabelled_are_good=unlabelled_are_good)
+    if not (samples := for_evaluation(dataset.samples, split)):
+        remedy = "Give labels, or folders named good and bad; `flawline check` shows the splits"
+        raise FlawlineError(data, f"has no labelled image{f' in the split {split}' if split else ''}", remedy)
+    with progress_shown() as progress:
+        results = list(inspect_images(inspector, [sample.image for sample in samples], reference, progress))
+    problems = list(dataset.problems)
+    samples = as_inspected(samples, results, inspector.classes, problems)
+    for line in problem_lines(problems):
+        say(line)
+    figures = measure(samples, results)
+    if as_json:
+        print(json.dumps(figures.to_dict()))
+    else:
+        print_evaluation(figures)
+    if report:
+        from flawline.reports.scoring import write_evaluation
+
+        title = f"{model.name} on {data.name}"
+        say(f"Report: {write_evaluation(report, title, samples, results, figures, inspector.rules.min_score)}")
+    raise Exit(ERROR if figures.errors else 0)
+
+
+def print_evaluation(figures: "Evaluation") -> None:
+    from flawline.evaluation.metrics import NOTHING
+
+    if classes := figures.classes:
+        rows = [(name, c.truths, c.found, c.precision, c.recall, c.f, c.ap) for name, c in classes.items()]
+        counts = (sum(row[column] for row in rows) for column in (1, 2))  # type: ignore[misc]
+        total = ("all", *counts, figures.precision, figures.recall, figures.f, figures.map)
+        print_table([("class", "true", "found", "precision", "recall", "F", "AP"), *rows, total])
+        print()
+        names = [*classes, NOTHING]
+        confusion = [(true, *(figures.confusion.get(true, {}).get(name, 0) for name in names)) for true in names]
+        print_table([("true \\ called", *names), *confusion])
+        print()
+    for size, rate in figures.recall_by_size.items():
+        print(f"recall, {size}: {rate}")
+    print(f"{figures.images} images, {figures.errors} not inspected")
+    print(f"escapes: {figures.escapes}\nfalse rejects: {figures.false_rejects}")
+    if figures.auroc is not None:
+        print(f"AUROC of good against bad: {figures.auroc:.3f}")

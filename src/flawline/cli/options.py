@@ -1,0 +1,20 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="A .flaw file or a .toml recipe.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="A label file or a data set's folder, in any known format.")]
+Output = Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The .flaw file to write.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Report = Annotated[Path | None, Option(metavar="DIR", help="Write a report that opens offline.")]
+Reference = Annotated[
+    Path | None, Option(metavar="DIR", help="Good twins under the images' names, or one golden image.")
+]
+MinScore = Annotated[float | None, Option(metavar="S", help="Replace the model's threshold, from 0 to 1.")]
+Good = Annotated[list[Path] | None, Option(metavar="DIR", help="Add good images to the data; may be repeated.")]
+Images = Annotated[Path | None, Option(metavar="DIR", help="Where the images lie, if apart from their labels.")]
+UnlabelledAreGood = Annotated[bool, Option("--unlabelled-are-good", help="Take images with no label file as good.")]
+Weights = Annotated[str | None, Option(metavar="FILE", help="The backbone's ImageNet weights, or 'random'.")]

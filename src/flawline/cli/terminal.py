@@ -1,0 +1,66 @@
+"""Talking to a person: messages and a progress bar on stderr, tables on stdout."""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from flawline.core.progress import Progress
+
+STARTED = time.monotonic()
+ERROR = 2
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(10), *range(11, 32), *range(127, 160))}
+
+
+def plain(text: str) -> str:
+    """Return text with no control characters, so that a file's or a class's name cannot drive the terminal."""
+    return text.translate(_CONTROLS)
+
+
+def say(message: str) -> None:
+    print(plain(message), file=sys.stderr, flush=True)
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    """Print rows in columns, the first column to the left; a float has three decimals and None is a dash."""
+    cells = [[f"{c:.3f}" if isinstance(c, float) else "-" if c is None else plain(str(c)) for c in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for first, *rest in cells:
+        print(
+            first.ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)), sep="  "
+        )
+
+
+class _Log(Progress):
+    """For a log file: a line every quarter of a minute."""
+
+    def __init__(self) -> None:
+        self._last = time.monotonic()
+
+    def say(self, message: str) -> None:
+        say(message)
+
+    def advance(self, stage: str, done: float) -> None:
+        if time.monotonic() - self._last > 15:
+            self._last = time.monotonic()
+            say(f"{min(done, 1):4.0%} {stage}")
+
+
+@contextmanager
+def progress_shown() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield _Log()
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.TextColumn("{task.description}"), progress.BarColumn(), progress.TaskProgressColumn()
+    console = Console(stderr=True, soft_wrap=True)
+    with progress.Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
+        task = bar.add_task("Starting", total=1)
+
+        class Bar(_Log):
+            def advance(self, stage: str, done: float) -> None:
+                bar.update(task, description=stage, completed=done)
+
+        yield Bar()

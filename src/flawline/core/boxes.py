@@ -1,0 +1,35 @@
+"""Geometry of half-open x0, y0, x1, y1 boxes."""
+
+import numpy as np
+
+from flawline.core.types import Array, Boxes
+
+
+def box_sides(boxes: Boxes) -> Array:
+    """Return (N, 2) widths and heights."""
+    return boxes[:, 2:] - boxes[:, :2]
+
+
+def box_areas(boxes: Boxes) -> Array:
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+
+
+def box_centres(boxes: Boxes) -> Array:
+    return (boxes[:, 2:] + boxes[:, :2]) / 2
+
+
+def clip_boxes(boxes: Boxes, width: float, height: float) -> Boxes:
+    return np.minimum(np.maximum(boxes, 0), (width, height, width, height))
+
+
+def intersections(first: Boxes, second: Boxes) -> Array:
+    """Return the (N, M) areas that each box of `first` shares with each of `second`."""
+    width = np.minimum(first[:, None, 2], second[:, 2]) - np.maximum(first[:, None, 0], second[:, 0])
+    height = np.minimum(first[:, None, 3], second[:, 3]) - np.maximum(first[:, None, 1], second[:, 1])
+    return np.maximum(width, 0) * np.maximum(height, 0)
+
+
+def box_iou(first: Boxes, second: Boxes) -> Array:
+    """Return the (N, M) intersections over unions."""
+    shared = intersections(first, second)
+    return shared / np.maximum(box_areas(first)[:, None] + box_areas(second) - shared, 1e-9)

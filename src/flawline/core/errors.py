@@ -1,0 +1,12 @@
+"""The one error a user's mistake raises."""
+
+
+class FlawlineError(Exception):
+    """Bad input, told as the file or value concerned, the cause and the remedy."""
+
+    def __init__(self, subject: object, cause: str, remedy: str) -> None:
+        super().__init__(str(subject), cause, remedy)
+        self.subject, self.cause, self.remedy = str(subject), cause, remedy
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.cause}. {self.remedy}."

@@ -1,0 +1,54 @@
+"""Writing files so that a crash never leaves half of one."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from flawline.core.errors import FlawlineError
+from flawline.core.types import PathLike
+
+
+@contextmanager
+def _draft_of(path: Path) -> Iterator[Path]:
+    draft = path.parent / f".{secrets.token_hex(6)}.part"
+    try:
+        if path.is_dir():
+            raise FlawlineError(path, "is a folder", "Name a file to write")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+    except OSError as error:
+        remedy = "Choose a writable place with free space"
+        raise FlawlineError(path, f"cannot be written ({error.strerror})", remedy) from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
+def atomic_file(path: PathLike, durable: bool = True) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `path` only once the block has ended without an error.
+
+    A `durable` file is on the disk by then, and so outlasts a power cut.
+    """
+    with _draft_of(Path(path)) as draft:
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            if durable:
+                os.fsync(file.fileno())
+        draft.replace(path)
+
+
+def write_file(path: PathLike, content: bytes | str, durable: bool = True) -> None:
+    """Write `content` atomically; text is UTF-8."""
+    with atomic_file(path, durable) as file:
+        file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+
+
+def check_writable(path: PathLike) -> None:
+    """Raise now, before minutes of work, if `path` could not be written."""
+    with _draft_of(Path(path)) as draft:
+        draft.touch()

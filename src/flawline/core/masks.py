@@ -1,0 +1,100 @@
+"""The exact shape of a defect, kept as compactly as it was drawn."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import cv2
+import numpy as np
+
+from flawline.core.types import Array
+
+_SUBPIXEL_BITS = 4
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Polygons:
+    """Filled rings, each (N, 2) x, y in the same coordinates as boxes."""
+
+    rings: tuple[Array, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Polyline:
+    """An open line through (N, 2) points, as cracks are often drawn."""
+
+    points: Array
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Bitmap:
+    """Pixels in COCO's compressed run-length code, with their top left corner at `x`, `y`."""
+
+    counts: bytes
+    width: int
+    height: int
+    x: int = 0
+    y: int = 0
+
+    @classmethod
+    def from_pixels(cls, pixels: Array, x: int = 0, y: int = 0) -> "Bitmap":
+        from pycocotools.mask import encode
+
+        counts = encode(np.asfortranarray(pixels > 0, dtype=np.uint8))["counts"]
+        return cls(counts, pixels.shape[1], pixels.shape[0], x, y)
+
+    @classmethod
+    def checked(cls, counts: bytes, width: int, height: int) -> "Bitmap":
+        """Return a code from outside, once its runs are known to fill the size: pycocotools' C takes that on trust."""
+        runs: list[int] = []
+        value = shift = 0
+        for byte in counts:
+            if not 48 <= byte < 112 or shift > 30:
+                raise ValueError("a mask's code is damaged")
+            value, shift = value | ((byte - 48) & 31) << shift, shift + 5
+            if not (byte - 48) & 32:
+                runs.append(value - ((byte - 48) & 16) * 2 ** (shift - 4) + (runs[-2] if len(runs) > 2 else 0))
+                value = shift = 0
+        if shift or min(runs, default=-1) < 0 or sum(runs) != width * height:
+            raise ValueError("a mask's runs do not fill its size")
+        return cls(counts, width, height)
+
+    def rle(self) -> dict[str, object]:
+        return {"size": [self.height, self.width], "counts": self.counts}
+
+
+Mask: TypeAlias = Polygons | Polyline | Bitmap
+
+
+def mask_box(mask: Mask) -> tuple[float, float, float, float]:
+    """Return the box around `mask`; a line is at least a pixel wide, however straight."""
+    if isinstance(mask, Bitmap):
+        from pycocotools.mask import toBbox
+
+        x, y, width, height = toBbox(mask.rle()).tolist()
+        return mask.x + x, mask.y + y, mask.x + x + width, mask.y + y + height
+    points = mask.points if isinstance(mask, Polyline) else np.concatenate(mask.rings)
+    low, high = points.min(0), points.max(0)
+    grow = np.maximum(1 - (high - low), 0) / 2 if isinstance(mask, Polyline) else 0
+    (x0, y0), (x1, y1) = (low - grow).tolist(), (high + grow).tolist()
+    return x0, y0, x1, y1
+
+
+def mask_pixels(mask: Mask, x0: int, y0: int, x1: int, y1: int) -> Array:
+    """Return the boolean pixels of `mask` inside the given window of the image."""
+    canvas = np.zeros((y1 - y0, x1 - x0), np.uint8)
+    if isinstance(mask, Bitmap):
+        from pycocotools.mask import decode
+
+        shift = np.array([[1.0, 0, mask.x - x0], [0, 1, mask.y - y0]])
+        return cv2.warpAffine(decode(mask.rle()), shift, canvas.shape[::-1], flags=cv2.INTER_NEAREST) > 0
+
+    def fixed(points: Array) -> Array:
+        # OpenCV puts pixel centres on whole numbers; box coordinates put pixel corners there.
+        return np.round((points - (x0 + 0.5, y0 + 0.5)) * 2**_SUBPIXEL_BITS).astype(np.int32)
+
+    if isinstance(mask, Polyline):
+        cv2.polylines(canvas, [fixed(mask.points)], False, 1, 1, cv2.LINE_8, _SUBPIXEL_BITS)
+    else:
+        for ring in mask.rings:
+            cv2.fillPoly(canvas, [fixed(ring)], 1, cv2.LINE_8, _SUBPIXEL_BITS)
+    return canvas > 0

@@ -1,0 +1,14 @@
+"""How long work tells a person what it is doing."""
+
+
+class Progress:
+    """Says nothing. The command line passes one that prints."""
+
+    def say(self, message: str) -> None:
+        """Tell of something that the user should know."""
+
+    def advance(self, stage: str, done: float) -> None:
+        """Report the present stage, and the share of the whole job that is done."""
+
+
+SILENT = Progress()

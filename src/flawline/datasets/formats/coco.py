@@ -1,0 +1,89 @@
+"""COCO: boxes, polygons and run-length masks."""
+
+import os
+from collections import defaultdict
+from typing import Any
+
+from flawline.core.masks import Bitmap
+from flawline.datasets.formats import shapes
+from flawline.datasets.formats.collector import Collector
+from flawline.datasets.formats.documents import EXPORT_AGAIN
+from flawline.datasets.formats.names import split_named
+from flawline.datasets.formats.shapes import Shape
+
+
+def is_coco(document: Any) -> bool:
+    return (
+        isinstance(document, dict) and "images" in document and ("annotations" in document or "categories" in document)
+    )
+
+
+def read_coco(document: dict[str, Any], file: str, collector: Collector) -> None:
+    """An image with no annotation is good, unless the file has no list of annotations at all."""
+    names = {str(category["id"]): category["name"] for category in document.get("categories", ())}
+    annotations = defaultdict(list)
+    for annotation in document.get("annotations") or ():
+        annotations[str(annotation["image_id"])].append(annotation)
+    if len({str(image["id"]) for image in document["images"]}) < len(document["images"]):
+        raise ValueError("two images share an id")
+    _warn_of_dropped_shapes(document, annotations, file, collector)
+    split = split_named([os.path.basename(file), *collector.folders_of(file)])
+    for image in document["images"]:
+        own = annotations.pop(str(image["id"]), [])
+        collector.add(
+            "COCO",
+            collector.image(file, image["file_name"]),
+            collector.shapes(f"{image['file_name']} in {file}", own, lambda annotation: _shape(annotation, names)),
+            shapes.image_size(image.get("width"), image.get("height")),
+            if_empty="good" if "annotations" in document else "unlabelled",
+            group="" if image.get("group") is None else str(image["group"]),
+            split=split,
+        )
+    for image_id, orphans in annotations.items():
+        message = f"{len(orphans)} annotations are of image {image_id}, which it does not list. {EXPORT_AGAIN}"
+        collector.report("lost label", file, message)
+
+
+def _warn_of_dropped_shapes(
+    document: dict[str, Any], annotations: dict[str, Any], file: str, collector: Collector
+) -> None:
+    used = {
+        str(annotation["category_id"])
+        for own in annotations.values()
+        for annotation in own
+        if "category_id" in annotation
+    }
+    parents = {category.get("supercategory") for category in document.get("categories", ())}
+    unused = [
+        str(c["name"]) for c in document.get("categories", ()) if str(c["id"]) not in used and c["name"] not in parents
+    ]
+    bare = [image["file_name"] for image in document["images"] if str(image["id"]) not in annotations]
+    if unused and bare and used:
+        message = (
+            f"no label uses {', '.join(unused)}, and {len(bare)} images such as {bare[0]} have no label and count as "
+            "good. COCO exports drop lines and points: if any were drawn, export in the tool's own format"
+        )
+        collector.report("unused class", file, message)
+
+
+def _shape(annotation: dict[str, Any], names: dict[str, str]) -> Shape:
+    if (label := names.get(str(annotation["category_id"]))) is None:
+        raise ValueError(f"category {annotation['category_id']} is not listed")
+    outline, shape = annotation.get("segmentation"), None
+    if isinstance(outline, dict):
+        shape = shapes.bitmap(label, _bitmap(outline))
+    elif outline and any(outline):
+        shape = shapes.polygon(label, *(filter(None, outline) if isinstance(outline[0], list) else [outline]))
+    if shape and not annotation.get("bbox"):
+        return shape
+    x, y, width, height = map(shapes.number, annotation["bbox"])
+    box = shapes.rectangle(label, x, y, x + width, y + height)
+    return box._replace(mask=shape.mask) if shape else box
+
+
+def _bitmap(code: dict[str, Any]) -> Bitmap:
+    height, width = map(int, code["size"])
+    if isinstance(code["counts"], list):
+        return Bitmap.from_pixels(shapes.pixels_of_runs(code["counts"], height, width).T)
+    shapes.check_mask_size(width, height)
+    return Bitmap.checked(code["counts"].encode("ascii"), width, height)

@@ -1,0 +1,65 @@
+"""Label files as text, JSON, YAML or XML, within stated limits."""
+
+import json
+import os
+from typing import Any
+from xml.etree.ElementTree import Element, ParseError
+
+import yaml
+from defusedxml import DefusedXmlException, ElementTree
+
+from flawline.core.errors import FlawlineError
+
+MAX_BYTES = 1_000_000_000
+MAX_YAML_BYTES = 1_000_000
+EXPORT_AGAIN = "Correct it, or export the labels again"
+
+
+def _read(path: str, limit: int = MAX_BYTES) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size > limit:
+                raise FlawlineError(path, f"is over the limit of {limit // 10**6} MB", "Split it into several files")
+            return file.readall()
+    except OSError as error:
+        raise FlawlineError(path, f"cannot be read ({error.strerror})", "Check the path") from error
+
+
+def read_lines(path: str) -> list[str]:
+    """Return every line of a text file, stripped."""
+    try:
+        text = _read(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise FlawlineError(path, "is not UTF-8 text", "Save it as UTF-8") from error
+    return [line.strip() for line in text.splitlines()]
+
+
+def read_json(path: str) -> Any:
+    try:
+        return json.loads(_read(path))
+    except UnicodeDecodeError as error:
+        raise FlawlineError(path, "is not UTF-8 text", "Save it as UTF-8") from error
+    except ValueError as error:
+        raise FlawlineError(path, f"is not valid JSON ({error})", EXPORT_AGAIN) from error
+    except RecursionError as error:
+        raise FlawlineError(path, "is nested too deeply", EXPORT_AGAIN) from error
+
+
+def read_yaml(path: str) -> Any:
+    """Return a YAML document with every scalar as text, so that a class called `no` or `01` keeps its name."""
+    try:
+        return yaml.load(_read(path, MAX_YAML_BYTES), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        cause = f"is not valid YAML ({' '.join(str(error).split())[:200]})"
+        raise FlawlineError(path, cause, "Correct it, and save it as UTF-8") from error
+    except RecursionError as error:
+        raise FlawlineError(path, "is nested too deeply", EXPORT_AGAIN) from error
+
+
+def read_xml(path: str) -> Element:
+    try:
+        return ElementTree.fromstring(_read(path))  # type: ignore[no-any-return]
+    except DefusedXmlException as error:
+        raise FlawlineError(path, "declares XML entities, which are never expanded", EXPORT_AGAIN) from error
+    except (ParseError, ValueError, LookupError) as error:
+        raise FlawlineError(path, f"is not valid XML ({error})", EXPORT_AGAIN) from error

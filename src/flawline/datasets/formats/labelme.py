@@ -1,0 +1,56 @@
+"""LabelMe: one JSON file an image."""
+
+import base64
+import math
+import os
+from typing import Any
+
+from flawline.core.errors import FlawlineError
+from flawline.core.masks import Bitmap
+from flawline.datasets.formats import shapes
+from flawline.datasets.formats.collector import Collector
+from flawline.datasets.formats.names import status_named, stem
+from flawline.datasets.formats.shapes import Shape
+from flawline.imaging.decode import decode_image
+from flawline.imaging.light import to_grey
+
+
+def is_labelme(document: Any) -> bool:
+    return isinstance(document, dict) and "shapes" in document
+
+
+def read_labelme(document: dict[str, Any], file: str, collector: Collector) -> None:
+    names = [stem(os.path.basename(file)), document.get("imagePath")]
+    if names[1] and stem(os.path.basename(names[1].replace("\\", "/"))) == names[0]:
+        names.reverse()
+    flagged = any(on and status_named(flag) == "defective" for flag, on in (document.get("flags") or {}).items())
+    collector.add(
+        "LabelMe",
+        collector.image(file, *filter(None, names)),
+        collector.shapes(file, document["shapes"], _shape),
+        shapes.image_size(document.get("imageWidth"), document.get("imageHeight")),
+        if_empty="defective" if flagged else "good",
+    )
+
+
+def _shape(shape: dict[str, Any]) -> Shape:
+    label, points = shape["label"], shape["points"]
+    match shape.get("shape_type") or "polygon":
+        case "rectangle":
+            return shapes.polygon(label, points)._replace(mask=None)
+        case "polygon" | "rotation" | "oriented_rectangle":
+            return shapes.polygon(label, points)
+        case "line" | "linestrip" | "point" | "points":
+            return shapes.polyline(label, points)
+        case "circle":
+            centre, rim = points
+            return shapes.ellipse(label, centre[0], centre[1], math.dist(centre, rim), math.dist(centre, rim))
+        case "mask":
+            try:
+                pixels = to_grey(decode_image(base64.b64decode(shape["mask"]), "its mask"))
+            except FlawlineError as error:
+                raise ValueError(f"its mask {error.cause}") from error
+            x, y = (int(shapes.number(value)) for value in points[0])
+            return shapes.bitmap(label, Bitmap.from_pixels(pixels, x, y))
+        case other:
+            raise ValueError(f"the shape {other} is unknown")

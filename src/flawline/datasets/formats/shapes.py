@@ -1,0 +1,101 @@
+"""The shapes that labelling tools draw, as a class name, a box and perhaps a mask."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flawline.core.masks import Bitmap, Mask, Polygons, Polyline, mask_box
+from flawline.core.types import Array
+from flawline.imaging.decode import MAX_PIXELS
+
+_FARTHEST = 1e7
+
+
+class Shape(NamedTuple):
+    label: str
+    box: tuple[float, float, float, float]
+    mask: Mask | None = None
+
+
+def number(value: Any) -> float:
+    """Return a coordinate; as text it may have a decimal comma."""
+    result = float(value.replace(",", ".") if isinstance(value, str) else value)
+    if not abs(result) < _FARTHEST:
+        raise ValueError(f"{value} is not a coordinate")
+    return result
+
+
+def image_size(width: Any, height: Any) -> tuple[int, int] | None:
+    """Return a stated size; tools write 0 or nothing where they do not know it."""
+    size = round(number(width or 0)), round(number(height or 0))
+    return size if min(size) > 0 else None
+
+
+def _name(label: Any) -> str:
+    if not isinstance(label, str | int) or not str(label).strip():
+        raise ValueError("a shape has no class")
+    return " ".join(str(label).split())
+
+
+def _points(points: Any) -> Array:
+    array = np.asarray(points, np.float64).reshape(-1, 2)
+    if not len(array) or not np.abs(array).max() < _FARTHEST:
+        raise ValueError("a shape has no usable points")
+    return array
+
+
+def _turned(points: Array, degrees: float, pivot: Sequence[float]) -> Array:
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    return (points - pivot) @ np.array([[cos, sin], [-sin, cos]]) + pivot
+
+
+def rectangle(label: Any, x0: Any, y0: Any, x1: Any, y1: Any) -> Shape:
+    """Return a box from two opposite corners, in either order."""
+    x0, y0, x1, y1 = number(x0), number(y0), number(x1), number(y1)
+    return Shape(_name(label), (min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)))
+
+
+def turned(shape: Shape, degrees: float, pivot: Sequence[float] | None = None) -> Shape:
+    """Return a box or polygon turned clockwise on screen, by default about its centre."""
+    if degrees % 360 == 0:
+        return shape
+    x0, y0, x1, y1 = shape.box
+    rings = (
+        shape.mask.rings if isinstance(shape.mask, Polygons) else [np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)])]
+    )
+    return polygon(shape.label, *(_turned(ring, degrees, pivot or ((x0 + x1) / 2, (y0 + y1) / 2)) for ring in rings))
+
+
+def polygon(label: Any, *rings: Any) -> Shape:
+    mask = Polygons(tuple(map(_points, rings)))
+    return Shape(_name(label), mask_box(mask), mask)
+
+
+def polyline(label: Any, points: Any) -> Shape:
+    mask = Polyline(_points(points))
+    return Shape(_name(label), mask_box(mask), mask)
+
+
+def ellipse(label: Any, x: Any, y: Any, radius_x: Any, radius_y: Any) -> Shape:
+    turn = np.linspace(0, 2 * np.pi, 48, endpoint=False)
+    across, down = number(radius_x) * np.cos(turn), number(radius_y) * np.sin(turn)
+    return polygon(label, np.column_stack([number(x) + across, number(y) + down]))
+
+
+def bitmap(label: Any, mask: Bitmap) -> Shape:
+    return Shape(_name(label), mask_box(mask), mask)
+
+
+def check_mask_size(width: int, height: int) -> None:
+    if min(width, height) <= 0 or width * height > MAX_PIXELS:
+        raise ValueError(f"a mask has the size {width}x{height}")
+
+
+def pixels_of_runs(runs: Sequence[int], width: int, height: int) -> Array:
+    """Return (height, width) pixels from the lengths of runs along rows, the first of them background."""
+    check_mask_size(width, height)
+    if min(runs) < 0 or sum(runs) != width * height:
+        raise ValueError("a mask's runs do not fill its size")
+    return np.repeat(np.arange(len(runs), dtype=np.uint8) % 2, runs).reshape(height, width)

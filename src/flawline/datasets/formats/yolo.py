@@ -1,0 +1,154 @@
+"""YOLO: boxes, polygons and oriented boxes, with data.yaml, classes.txt or Darknet's lists."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from flawline.core.errors import FlawlineError
+from flawline.core.folders import files_under
+from flawline.datasets.formats import shapes
+from flawline.datasets.formats.collector import Collector
+from flawline.datasets.formats.documents import read_lines, read_yaml
+from flawline.datasets.formats.names import split_named, stem, suffix
+from flawline.datasets.formats.shapes import Shape
+from flawline.imaging.decode import IMAGE_SUFFIXES, read_header
+
+_NAME_FILES = {"classes.txt", "labels.txt", "_darknet.labels", "predefined_classes.txt"}
+_NOT_LABELS = ("readme", "licen", "notes", "requirements", "labelmap")
+_LIST_FILES = {"train.txt", "val.txt", "valid.txt", "validation.txt", "test.txt", "trainval.txt"}
+_CVAT_FOLDER = re.compile(r"obj_\w+_data")
+_UNKNOWN_SIZE = 1000, 1000
+"""Stands in for the size of a missing image, so that its labels can still be counted."""
+
+
+def is_yolo_settings(file: str) -> bool:
+    return suffix(file) in (".yaml", ".yml", ".names", ".data") or os.path.basename(file).lower() in _NAME_FILES
+
+
+def is_label_text(file: str) -> bool:
+    name = os.path.basename(file).lower()
+    plain = name.endswith(".txt") and name not in _NAME_FILES and name not in _LIST_FILES
+    return plain and not name.startswith(_NOT_LABELS) and f"{os.sep}imagesets{os.sep}" not in file.lower()
+
+
+def read_split_lists(files: Sequence[str], collector: Collector) -> None:
+    """Note the splits in train.txt and its like, as Darknet and Pascal VOC write them."""
+    lists = [file for file in files if os.path.basename(file).lower() in _LIST_FILES]
+    # trainval.txt comes first, so that val.txt overrules it.
+    for file in sorted(lists, key=lambda file: "trainval" not in file.lower()):
+        with collector.reading(file):
+            for line in filter(None, read_lines(file)):
+                for image in collector.finder.candidates(line, file):
+                    collector.splits[image] = split_named([os.path.basename(file)]) or "train"
+
+
+def listed_folders(file: str) -> dict[str, str]:
+    """Return the folders or list files that a data.yaml names, each with its key, wherever they now lie."""
+    document = read_yaml(file)
+    home, places = os.path.dirname(file), {}
+    for key in ("train", "val", "valid", "test") if isinstance(document, dict) else ():
+        entries = document.get(key) or []
+        for entry in entries if isinstance(entries, list) else [entries]:
+            if not isinstance(entry, str) or not isinstance(base := document.get("path") or "", str):
+                continue
+            steps = os.path.join(base, entry).replace("\\", "/").split("/")
+            # Roboflow writes ../train for a folder beside the file, and absolute paths are often another machine's.
+            tails = ["/".join(steps[start:]) for start in range(len(steps)) if steps[start] not in ("..", "")]
+            tries = [os.path.normpath(os.path.join(home, tail)) for tail in [*tails, "/".join(steps)]]
+            if found := next(filter(os.path.exists, tries), None):
+                places.setdefault(found, key)
+    return places
+
+
+def _class_names(file: str, collector: Collector) -> dict[int, Any] | None:
+    if suffix(file) == ".data":
+        return None
+    if suffix(file) not in (".yaml", ".yml"):
+        return dict(enumerate(filter(None, read_lines(file))))
+    document = read_yaml(file)
+    if not isinstance(document, dict) or "names" not in document:
+        return None
+    for place, key in listed_folders(file).items():
+        if (split := split_named([key])) and os.path.isdir(place):
+            collector.splits.update(dict.fromkeys(files_under(place), split))
+    names = document["names"]
+    if isinstance(names, str):
+        raise ValueError("names is not a list")
+    return {int(index): name for index, name in names.items()} if isinstance(names, dict) else dict(enumerate(names))
+
+
+def read_yolo(labels: Sequence[str], settings: Sequence[str], collector: Collector, empty_is_good: bool) -> None:
+    """Read label files, each with the class names in the settings file nearest to it."""
+    namings: dict[str, dict[int, Any]] = {}
+    for file in sorted(settings, key=lambda file: suffix(file) not in (".yaml", ".yml")):
+        with collector.reading(file):
+            if names := _class_names(file, collector):
+                namings[file] = names
+    nearest: dict[str, dict[int, Any] | None] = {}
+    for file in labels:
+        folder, name = os.path.split(file)
+        if folder not in nearest:
+            nearest[folder] = namings[max(namings, key=partial(_nearness, folder))] if namings else None
+        with collector.reading(file):
+            rows = [row for line in read_lines(file) if (row := _fields(line))]
+            known = collector.finder.candidates(stem(name), file)
+            if not known and not (namings and all(row[0].isdigit() for row in rows)):
+                if rows and rows[0][0].isdigit():
+                    collector.report("missing image", file, "has no image of its name. Name their folder with --images")
+                continue
+            image = known[0] if len(known) == 1 else collector.image(file, stem(name))
+            read = partial(_shape, names=nearest[folder], size=_size(image) if rows else _UNKNOWN_SIZE)
+            # CVAT writes an empty file for an image whose shapes are not boxes, and for one that nobody opened.
+            doubtful = not rows and not empty_is_good and _CVAT_FOLDER.search(folder)
+            if doubtful:
+                message = "is empty, but CVAT's YOLO export drops all shapes except boxes, so it counts as unlabelled. "
+                collector.report("unlabelled", file, message + "Export as CVAT XML, or pass --unlabelled-are-good")
+            collector.add(
+                "YOLO", image, collector.shapes(file, rows, read), if_empty="unlabelled" if doubtful else "good"
+            )
+    if not namings and "YOLO" in collector.formats:
+        collector.report("no class names", collector.root, "has no classes.txt or data.yaml, so classes are numbers")
+
+
+def _nearness(folder: str, file: str) -> tuple[int, int]:
+    return len(os.path.commonprefix([folder.split(os.sep), file.split(os.sep)[:-1]])), -file.count(os.sep)
+
+
+def _size(image: str) -> tuple[int, int]:
+    try:
+        header = read_header(image) if suffix(image) in IMAGE_SUFFIXES else None
+    except FlawlineError:
+        header = None
+    return (header.width, header.height) if header else _UNKNOWN_SIZE
+
+
+def _fields(line: str) -> list[str]:
+    """Split a line at spaces or semicolons, or else at commas; a comment or a row of bare separators is nothing."""
+    line = line.partition("#")[0]
+    fields = line.replace(";", " ").split()
+    return (
+        fields if len(fields) >= 5 and not fields[0].endswith(",") else line.replace(";", " ").replace(",", " ").split()
+    )
+
+
+def _shape(fields: list[str], names: dict[int, Any] | None, size: tuple[int, int]) -> Shape:
+    index, *values = map(shapes.number, fields)
+    if len(values) < 4:
+        raise ValueError(f"it has {len(fields)} numbers, and a box needs 5")
+    if not index.is_integer() or (names is not None and int(index) not in names):
+        raise ValueError(f"class {fields[0]} is not among the class names")
+    if len(values) % 2:
+        *values, confidence = values
+        if not 0 <= confidence <= 1:
+            raise ValueError("its last number is no confidence; oriented boxes are read as four corners")
+    if max(values) > 1.5:
+        raise ValueError("its coordinates are not shares of the image, from 0 to 1")
+    label = str(int(index)) if names is None else names[int(index)]
+    if len(values) > 4:
+        return shapes.polygon(label, np.reshape(values, (-1, 2)) * size)
+    x, y, width, height = values[0] * size[0], values[1] * size[1], values[2] * size[0], values[3] * size[1]
+    return shapes.rectangle(label, x - width / 2, y - height / 2, x + width / 2, y + height / 2)

@@ -1,0 +1,141 @@
+"""Reading a data set from a file or a folder, in whatever formats it holds."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from flawline.core.errors import FlawlineError
+from flawline.core.folders import files_under
+from flawline.core.types import PathLike
+from flawline.datasets.dataset import Dataset
+from flawline.datasets.formats import coco, cvat, folders, labelme, labelstudio, voc, yolo
+from flawline.datasets.formats.collector import Collector
+from flawline.datasets.formats.documents import read_json, read_xml
+from flawline.datasets.formats.finder import ImageFinder
+from flawline.datasets.formats.names import pieces, stem, suffix
+from flawline.imaging.decode import IMAGE_SUFFIXES, list_images
+
+_FORMATS = "COCO, YOLO, Pascal VOC, LabelMe, CVAT XML, Label Studio JSON, or folders named good and bad"
+
+
+def read_dataset(
+    path: PathLike,
+    *,
+    good: Sequence[PathLike] = (),
+    images: PathLike | None = None,
+    unlabelled_are_good: bool = False,
+) -> Dataset:
+    """Return the samples that a label file or a folder describes, and all that was wrong with them.
+
+    `good` are further images or folders of good parts. `images` is where the images lie, if apart from the labels.
+    """
+    source = os.path.abspath(path)
+    if not os.path.exists(source):
+        raise FlawlineError(path, "does not exist", "Name a label file or a data set's folder")
+    whole_folder = os.path.isdir(source) or yolo.is_yolo_settings(source)
+    root = source if os.path.isdir(source) else os.path.dirname(source)
+    files = _files_of(source, root) if whole_folder else [source]
+    masks: set[str] = set()
+
+    def own_images() -> Iterator[str]:
+        listed = files_under(os.path.abspath(images)) if images else files if whole_folder else files_under(root)
+        return (file for file in listed if file not in masks)
+
+    collector = Collector(root, ImageFinder(own_images, lambda: () if images else _files_beside(root)))
+    pictures = [file for file in files if suffix(file) in IMAGE_SUFFIXES]
+    masks |= folders.find_masks(pictures, collector, by_content=not any(map(_may_hold_labels, files)))
+    _read_labels(files, collector, unlabelled_are_good)
+    folders.read_masks(masks, collector)
+    if whole_folder and not collector.samples:
+        names = {stem(pieces(file)[-1]) for file in pictures}
+        beside = [file for file in _files_beside(root) if _may_hold_labels(file) and stem(pieces(file)[-1]) in names]
+        _read_labels(beside, collector, unlabelled_are_good)
+    if whole_folder:
+        folders.read_sorted_images([file for file in pictures if file not in masks], collector, unlabelled_are_good)
+    if not collector.samples:
+        raise _nothing_read(path, collector)
+    _add_good(good, collector)
+    return Dataset(Path(path), " and ".join(collector.formats), list(collector.samples.values()), collector.problems)
+
+
+def _may_hold_labels(file: str) -> bool:
+    return suffix(file) in (".json", ".xml") or yolo.is_label_text(file)
+
+
+def _files_of(source: str, root: str) -> list[str]:
+    """Return the files in the data set's folder, and in those outside it that a data.yaml names."""
+    files = list(files_under(root))
+    if suffix(source) not in (".yaml", ".yml") or source == root:
+        return files
+    places = [place for place in yolo.listed_folders(source) if os.path.isdir(place)]
+    if not places:
+        return [
+            file for file in files if suffix(file) != ".json" and (file == source or suffix(file) != suffix(source))
+        ]
+    for outside in {os.path.dirname(place) for place in places if not place.startswith(root)}:
+        outside = os.path.dirname(outside) if os.path.basename(outside) == "images" else outside
+        files += files_under(outside)
+    inside = tuple(place + os.sep for place in places)
+    images = [file for file in files if suffix(file) in IMAGE_SUFFIXES and file.startswith(inside)]
+    return list(dict.fromkeys([source, *images, *filter(yolo.is_label_text, files)]))
+
+
+def _files_beside(root: str) -> Iterator[str]:
+    """Yield the files next to a folder and in the folders next to it; neighbours need not be readable."""
+    parent = os.path.dirname(root)
+    with suppress(OSError, FlawlineError):
+        yield from files_under(parent, 0)
+        for entry in sorted(os.listdir(parent)):
+            if (folder := os.path.join(parent, entry)) != root and os.path.isdir(folder) and entry[0] != ".":
+                with suppress(FlawlineError):
+                    yield from files_under(folder, 1)
+
+
+def _read_labels(files: Sequence[str], collector: Collector, unlabelled_are_good: bool) -> None:
+    yolo.read_split_lists(files, collector)
+    for file in files:
+        if suffix(file) in (".json", ".xml"):
+            with collector.reading(file):
+                _read_document(file, collector)
+    if texts := [file for file in files if yolo.is_label_text(file)]:
+        settings = [file for file in files if yolo.is_yolo_settings(file)]
+        homes = dict.fromkeys([collector.root, parent := os.path.dirname(collector.root), os.path.dirname(parent)])
+        nearby = (file for home in homes if os.access(home, os.R_OK) for file in files_under(home, 0))
+        yolo.read_yolo(texts, settings or list(filter(yolo.is_yolo_settings, nearby)), collector, unlabelled_are_good)
+
+
+def _read_document(file: str, collector: Collector) -> None:
+    if suffix(file) == ".xml":
+        root = read_xml(file)
+        if reader := {"annotation": voc.read_voc, "annotations": cvat.read_cvat}.get(root.tag.lower()):
+            return reader(root, file, collector)
+    else:
+        document = read_json(file)
+        if coco.is_coco(document):
+            return coco.read_coco(document, file, collector)
+        if labelme.is_labelme(document):
+            return labelme.read_labelme(document, file, collector)
+        if labelstudio.is_label_studio(document):
+            return labelstudio.read_label_studio(document, file, collector)
+    if collector.finder.candidates(stem(os.path.basename(file)), file):
+        raise FlawlineError(file, "is in no known label format", f"Export it as {_FORMATS}")
+
+
+def _nothing_read(path: PathLike, collector: Collector) -> FlawlineError:
+    if collector.problems:
+        cause, _, remedy = collector.problems[0].message.rpartition(". ")
+        return FlawlineError(collector.problems[0].subject, cause, remedy)
+    return FlawlineError(path, "holds no labels or images that can be read", f"Give {_FORMATS}")
+
+
+def _add_good(good: Sequence[PathLike], collector: Collector) -> None:
+    for image in map(os.path.abspath, list_images(good)):
+        earlier = collector.samples.get(image)
+        if earlier is None:
+            collector.add("folders", image, [])
+        elif earlier.status == "defective":
+            collector.report("labelled twice", image, "was given as good but is labelled defective, which is kept")
+        else:
+            collector.samples[image] = replace(earlier, status="good")

@@ -1,0 +1,1 @@
+"""Metrics and thresholds, from truth and inspections alone."""

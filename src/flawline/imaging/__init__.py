@@ -1,0 +1,1 @@
+"""Plain functions on images: decoding, light, frame checks and tiles."""

@@ -1,0 +1,85 @@
+"""Telling a usable frame from one that is black, blown out, blank or badly blurred."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from flawline.core.settings import Settings
+from flawline.core.types import Image
+from flawline.imaging.light import exposure, sparse, to_grey
+
+_LINES = 48
+
+
+class FrameStats(NamedTuple):
+    exposure: float
+    clipped: float
+    """The share of pixels at white."""
+    contrast: float
+    """The standard deviation over the exposure."""
+    detail: float
+    """Curvature over 1 px, as a share of that over 6 px. Blur lowers it; gain does not change it."""
+    edges: float
+    """The same for the strongest slopes, which noise added after the blur does not restore."""
+    noise: float
+    """The curvature over 1 px, over the exposure."""
+
+
+def frame_stats(image: Image) -> FrameStats:
+    """Measure a working image on a few rows and columns, so that the cost hardly grows with its size."""
+    values = to_grey(sparse(image))
+    level = exposure(image)
+    rows = image[:: max(1, image.shape[0] // _LINES)]
+    columns = image[:, :: max(1, image.shape[1] // _LINES)].swapaxes(0, 1)
+    measures = [_sharpness(to_grey(np.ascontiguousarray(lines)).astype(np.float32)) for lines in (rows, columns)]
+    # Motion blurs one direction only, so the worse direction counts.
+    detail, edges, noise = np.min(measures, axis=0).tolist()
+    scale = max(level, 1.0)
+    return FrameStats(level, float(np.mean(values >= 250)), float(values.std()) / scale, detail, edges, noise / scale)
+
+
+def _sharpness(lines: Image) -> tuple[float, float, float]:
+    if lines.shape[1] < 16:
+        return 0.0, 0.0, 0.0
+    fine, coarse = (lines[:, lag:] - lines[:, :-lag] for lag in (1, 6))
+    curvature = cv2.norm(fine[:, 1:], fine[:, :-1], cv2.NORM_L1) / fine.size
+    detail = curvature / (cv2.norm(coarse[:, 6:], coarse[:, :-6], cv2.NORM_L1) / coarse.size + 1e-3)
+    edges = (cv2.norm(fine * fine, cv2.NORM_L2) / (cv2.norm(coarse * coarse, cv2.NORM_L2) + 1e-3)) ** 0.5
+    return detail, edges, curvature
+
+
+class FrameLimits(Settings):
+    """The bounds of a usable frame, set well outside the frames a model learned from."""
+
+    min_exposure: float
+    max_clipped: float
+    min_contrast: float
+    min_detail: float
+    min_edges: float
+
+    @classmethod
+    def learn(cls, frames: Sequence[FrameStats]) -> "FrameLimits":
+        # Percentiles, so that a few bad frames in a large set cannot switch a check off.
+        low = FrameStats(*np.percentile(frames, 1, axis=0, method="lower").tolist())
+        clipped = float(np.percentile([frame.clipped for frame in frames], 99, method="higher"))
+        return cls(
+            min_exposure=0.25 * low.exposure,
+            max_clipped=clipped + 0.75 * (1 - clipped),
+            min_contrast=0.15 * low.contrast,
+            min_detail=0.4 * low.detail,
+            min_edges=0.55 * low.edges,
+        )
+
+    def faults(self, frame: FrameStats) -> list[str]:
+        """Return what is wrong with a frame, in words; nothing if it can be inspected."""
+        if frame.exposure <= self.min_exposure:
+            return ["the frame is black or far too dark: check the light and the exposure"]
+        if frame.clipped > self.max_clipped:
+            return ["the frame is blown out: check the light and the exposure"]
+        if frame.contrast <= self.min_contrast:
+            return ["the frame is blank: check the camera and that a part is in view"]
+        if frame.detail < self.min_detail or frame.edges < self.min_edges:
+            return ["the frame is badly blurred: check the focus and the exposure time"]
+        return []

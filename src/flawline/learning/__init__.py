@@ -1,0 +1,1 @@
+"""Making models: train() from labelled defects, teach() from good parts."""

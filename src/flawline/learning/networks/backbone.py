@@ -1,0 +1,66 @@
+"""ImageNet backbones from timm, cut at stride 16."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import timm
+from torch import Tensor, nn
+
+from flawline.core.errors import FlawlineError
+from flawline.core.types import PathLike
+
+_WEIGHTS = "model.safetensors"
+
+
+def fetch_weights(name: str) -> Path:
+    """Return the backbone's ImageNet weights, asking the Hugging Face Hub only if they were never downloaded."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    repository = f"timm/{name}"
+    if isinstance(cached := try_to_load_from_cache(repository, _WEIGHTS), str):
+        return Path(cached)
+    try:
+        return Path(hf_hub_download(repository, _WEIGHTS))
+    except Exception as error:  # The Hub's client raises those of whichever HTTP library it uses.
+        remedy = (
+            f"Fetch {_WEIGHTS} from https://huggingface.co/{repository} on another machine and pass it with "
+            "--weights FILE, or start from random weights with --weights random"
+        )
+        raise FlawlineError(name, "the backbone's weights could not be downloaded", remedy) from error
+
+
+def _create(name: str, channels: int, weights: PathLike | None) -> Any:
+    if weights is None:
+        return timm.create_model(name, in_chans=channels)
+    logging.getLogger("timm").setLevel(logging.ERROR)
+    try:
+        return timm.create_model(
+            name, pretrained=True, in_chans=channels, pretrained_cfg_overlay={"file": str(weights)}
+        )
+    except Exception as error:  # Each file format fails in its own way.
+        remedy = f"Pass {_WEIGHTS} from https://huggingface.co/timm/{name}"
+        raise FlawlineError(weights, f"is missing or does not hold weights of {name}", remedy) from error
+
+
+class Backbone(nn.Module):
+    """Maps an image to its features at strides 4, 8 and 16."""
+
+    def __init__(self, name: str, channels: int, weights: PathLike | None) -> None:
+        super().__init__()
+        model = _create(name, channels, weights)
+        if name.startswith("vgg"):
+            stages, self.widths = [model.features[:16], model.features[16:23], model.features[23:30]], (256, 512, 512)
+        else:
+            stem = nn.Sequential(model.conv_stem, model.bn1, model.blocks[0])
+            stages, self.widths = [stem, model.blocks[1], model.blocks[2]], (32, 64, 96)
+        self.stages = nn.ModuleList(stages)
+        self.licence = model.pretrained_cfg["license"] if weights else None
+
+    def forward(self, image: Tensor) -> dict[int, Tensor]:
+        features = {}
+        for stride, stage in zip((4, 8, 16), self.stages, strict=True):
+            features[stride] = image = stage(image)
+        return features

@@ -1,0 +1,62 @@
+"""Optimisers for a short training."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from flawline.learning.presets import Preset
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Return (N, rows, columns) matrices with all singular values near 1, by five Newton-Schulz steps."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if tall else matrices
+    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-7)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445)
+    return x.mT if tall else x
+
+
+class Muon(torch.optim.Optimizer):
+    """Momentum whose steps are orthogonalised (Jordan et al., 2024), scaled to share AdamW's rate.
+
+    PyTorch's own takes no convolutions, and works in bfloat16, which most CPUs only emulate.
+    """
+
+    def __init__(self, weights: Iterable[Tensor], rate: float, weight_decay: float) -> None:
+        by_shape: dict[torch.Size, list[Tensor]] = {}
+        for weight in weights:
+            by_shape.setdefault(weight.shape, []).append(weight)
+        super().__init__([{"params": alike} for alike in by_shape.values()], {"lr": rate, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            weights = group["params"]
+            gradients = torch.stack([weight.grad.flatten(1) for weight in weights])
+            momentum = self.state[weights[0]].setdefault("momentum", torch.zeros_like(gradients))
+            steps = orthogonalise(gradients.lerp(momentum.lerp_(gradients, 0.1), 0.9))
+            size = group["lr"] * 0.2 * max(steps.shape[1:]) ** 0.5
+            for weight, step in zip(weights, steps, strict=True):
+                weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(step.reshape(weight.shape), alpha=size)
+
+
+def make_optimisers(network: nn.Module, preset: Preset) -> list[torch.optim.Optimizer]:
+    dense = [
+        layer.weight
+        for layer in network.modules()
+        if preset.optimiser == "muon"
+        and isinstance(layer, nn.Conv2d)
+        and min(layer.weight.shape[:2]) >= 32
+        and layer.bias is None
+    ]
+    rest = [weight for weight in network.parameters() if not any(weight is other for other in dense)]
+    groups = [
+        {"params": [weight for weight in rest if weight.ndim > 1], "weight_decay": preset.weight_decay},
+        {"params": [weight for weight in rest if weight.ndim <= 1], "weight_decay": 0.0},
+    ]
+    adam = torch.optim.AdamW(groups, preset.rate, betas=(0.9, 0.99), fused=True)
+    return [adam, Muon(dense, preset.rate, preset.weight_decay)] if dense else [adam]

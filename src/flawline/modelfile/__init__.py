@@ -1,0 +1,1 @@
+"""The .flaw format, and running the graphs it holds."""

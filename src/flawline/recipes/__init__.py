@@ -1,0 +1,1 @@
+"""Turning a file into something that inspects."""

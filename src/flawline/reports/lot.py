@@ -1,0 +1,70 @@
+"""The report of `inspect`: yield, a Pareto chart, a map of defects, a gallery and a CSV file."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from flawline.core.boxes import box_centres
+from flawline.core.errors import FlawlineError
+from flawline.core.files import atomic_file
+from flawline.core.inspection import Inspection
+from flawline.core.overlay import draw_overlay
+from flawline.core.parallel import map_in_order
+from flawline.reports.page import write_page, write_picture, zoomed
+from flawline.reports.plots import Charts
+from flawline.reports.table import csv_header, csv_lines
+
+_OK_PICTURES = 200
+"""Every rejected image gets a picture, and so do the good ones among the first this many."""
+_CLOSE_UPS = 3
+_MAP_CELLS = 24
+
+
+def _pictured(folder: Path, number: int, result: Inspection) -> tuple[Inspection, dict[str, Any]]:
+    """Save a result's overlay and close-ups, and return it with its card in the gallery."""
+    card = {"name": result.image, "verdict": result.verdict, "why": "; ".join(result.reasons[:6])}
+    card["classes"] = sorted(set(result.defects.labels))  # type: ignore[assignment]
+    if result.picture is None or (result.verdict == "ok" and number > _OK_PICTURES):
+        return result, card
+    try:
+        image = result.picture()
+    except FlawlineError:
+        return result, card
+    card["overlay"] = write_picture(folder, f"overlays/{number:06}.jpg", draw_overlay(image, result))
+    if len(result.defects):
+        strip = np.hstack([zoomed(image, box) for box in result.defects.boxes[:_CLOSE_UPS]])
+        card["zoom"] = write_picture(folder, f"overlays/{number:06}-zoom.jpg", strip)
+    return result, card
+
+
+def reporting(results: Iterable[Inspection], folder: Path, title: str) -> Iterator[Inspection]:
+    """Pass results on, and write their report, index.html in `folder`, when they end."""
+    cards, classes = [], Counter[str]()
+    places = np.zeros((_MAP_CELLS, _MAP_CELLS), int)
+    aspect = 1.0
+    with atomic_file(folder / "results.csv") as table:
+        table.write(csv_header().encode())
+        for result, card in map_in_order(lambda item: _pictured(folder, *item), enumerate(results, 1)):
+            cards.append(card)
+            table.write("".join(csv_lines(result.to_dict())).encode(errors="replace"))
+            classes.update(result.defects.labels)
+            if result.size and len(result.defects):
+                cells = np.clip(box_centres(result.defects.boxes) / result.size * _MAP_CELLS, 0, _MAP_CELLS - 1).astype(
+                    int
+                )
+                np.add.at(places, (cells[:, 1], cells[:, 0]), 1)
+                aspect = result.size[1] / result.size[0]
+            yield result
+    charts = Charts(folder)
+    if classes:
+        charts.pareto("Defects by class", classes)
+        with charts.axes("Where defects fall", "% of the width", "% of the height") as axes:
+            cells_drawn = axes.imshow(places, cmap="Reds", extent=(0, 100, 100, 0), aspect=min(max(aspect, 0.3), 2))
+            axes.figure.colorbar(cells_drawn, label="defects")
+    verdicts = Counter(card["verdict"] for card in cards)
+    write_page(
+        folder, "lot.html", title=title, cards=cards, verdicts=verdicts, classes=sorted(classes), charts=charts.files
+    )

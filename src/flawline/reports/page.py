@@ -1,0 +1,45 @@
+"""Writing a report's page and its pictures. Every report is a folder that opens offline."""
+
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from flawline.core.files import write_file
+from flawline.core.overlay import COLOURS
+from flawline.core.types import Array, Image
+from flawline.imaging.decode import write_image
+
+_PAGES = Environment(loader=PackageLoader("flawline.reports"), autoescape=True, undefined=StrictUndefined)
+ZOOM = 128
+
+
+def write_page(folder: Path, template: str, name: str = "index.html", **values: Any) -> Path:
+    write_file(folder / name, _PAGES.get_template(template).render(values))
+    return folder / name
+
+
+def write_picture(folder: Path, name: str, image: Image, longest: int = 1600) -> str:
+    """Save a picture, shrunk if need be, and return its address from the page."""
+    if (scale := longest / max(image.shape[:2])) < 1:
+        size = max(1, round(image.shape[1] * scale)), max(1, round(image.shape[0] * scale))
+        image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+    write_image(folder / name, image, durable=False)
+    return name
+
+
+def zoomed(image: Image, box: Array) -> Image:
+    """Return a square RGB close-up of a box in an 8-bit image, with the box drawn around it."""
+    centre, reach = (box[:2] + box[2:]) / 2, max(16.0, 0.75 * (box[2:] - box[:2]).max())
+    low = np.clip(centre - reach, 0, np.maximum(np.array(image.shape[1::-1]) - 2 * reach, 0)).astype(int)
+    window = image[low[1] : low[1] + int(2 * reach), low[0] : low[0] + int(2 * reach)]
+    scale = ZOOM / max(window.shape[:2])
+    size = max(1, round(window.shape[1] * scale)), max(1, round(window.shape[0] * scale))
+    window = cv2.resize(window, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
+    canvas = np.full((ZOOM, ZOOM, 3), 238, np.uint8)
+    canvas[: size[1], : size[0]] = window.reshape(size[1], size[0], -1)
+    x0, y0, x1, y1 = np.round((box - np.tile(low, 2)) * scale + (-3, -3, 2, 2)).astype(int).tolist()
+    cv2.rectangle(canvas, (x0, y0), (x1, y1), COLOURS["ng"], 1)
+    return canvas

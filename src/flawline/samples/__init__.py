@@ -1,0 +1,1 @@
+"""Rendered parts with known truth, for the demo, tests and benchmarks."""
