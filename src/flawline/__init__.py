@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from flawline.core.defects import Defects
     from flawline.core.errors import FlawlineError
     from flawline.core.inspection import Inspection, Part, Pose
+    from flawline.learning.teach import teach
     from flawline.learning.train import train
     from flawline.recipes.load import load
 
@@ -18,9 +19,10 @@ _HOMES = {
     "Part": "core.inspection",
     "Pose": "core.inspection",
     "load": "recipes.load",
+    "teach": "learning.teach",
     "train": "learning.train",
 }
-__all__ = ["Defects", "FlawlineError", "Inspection", "Part", "Pose", "load", "train"]
+__all__ = ["Defects", "FlawlineError", "Inspection", "Part", "Pose", "load", "teach", "train"]
 
 
 def __getattr__(name: str) -> Any:

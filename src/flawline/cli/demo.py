@@ -31,25 +31,38 @@ def demo(
         raise FlawlineError(folder, "holds other files", "Name a new folder for the demo")
     write_file(folder / _MARK, "The folders here are rendered, and each demo replaces them.\n")
     with progress_shown() as progress:
+        _teach_brackets(folder / "brackets", progress)
         _train_on_ceramic(folder / "ceramic", minutes, weights, progress)
 
 
+def _teach_brackets(folder: Path, progress: "Progress") -> None:
+    from flawline.learning.teach import teach
+    from flawline.samples.sets import write_bracket_set
+
+    say("Rendering brushed metal brackets, and teaching from ten good ones. The first run also compiles some loops.")
+    shutil.rmtree(folder, ignore_errors=True)
+    write_bracket_set(folder)
+    teach(folder / "teach", progress=progress).save(folder / "model.flaw")
+    _show(folder, "Rendered brackets", progress)
+
+
 def _train_on_ceramic(folder: Path, minutes: float, weights: str | None, progress: "Progress") -> None:
-    from flawline.learning.train import RANDOM, require_train_extra, train
+    from flawline.learning.extras import RANDOM, backbone_weights, require_train_extra
+    from flawline.learning.presets import FAST
+    from flawline.learning.train import train
     from flawline.samples.sets import write_ceramic_set
 
-    require_train_extra()
-    from flawline.learning.networks.backbone import fetch_weights
-    from flawline.learning.presets import FAST
-
+    try:
+        require_train_extra("The demo's second half")
+    except FlawlineError as error:
+        return say(str(error))
     say(f"Rendering glossy ceramic with six classes of defect, and training on it for {minutes:g} minutes.")
     try:
-        start = weights or fetch_weights(FAST.backbone)
+        start = weights or backbone_weights(FAST.backbone, None)
     except FlawlineError:
         say("The backbone's weights cannot be downloaded, so training starts from random weights and is less accurate.")
         start = RANDOM
-    for name in ("train", "test"):
-        shutil.rmtree(folder / name, ignore_errors=True)
+    shutil.rmtree(folder, ignore_errors=True)
     write_ceramic_set(folder / "test", 40, seed=2)
     model = train(write_ceramic_set(folder / "train", 160, seed=1), minutes=minutes, weights=start, progress=progress)
     model.save(folder / "model.flaw")

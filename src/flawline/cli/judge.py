@@ -34,6 +34,7 @@ def inspect(
     min_score: options.MinScore = None,
     reference: options.Reference = None,
     report: options.Report = None,
+    stages: Annotated[bool, Option("--stages", help="With --report: show each stage of the contour method.")] = False,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Write the results as CSV.")] = None,
     export: Annotated[
         tuple[str, Path] | None, Option(metavar="FORMAT DIR", help="Write the results as coco, yolo or labelme labels.")
@@ -46,6 +47,8 @@ def inspect(
     from flawline.imaging.decode import list_images
     from flawline.recipes.load import load
 
+    if stages and not report:
+        raise FlawlineError("--stages", "needs a report", "Pass --report DIR as well")
     files = list_images(images, skip=[report, export[1] if export else None])
     inspector = load(model, min_score=min_score, threads=max(1, usable_cores() // len(files)))
     verdicts = Counter[str]()
@@ -56,6 +59,10 @@ def inspect(
             verdicts[result.verdict] += 1
             line = f"{result.verdict:5} {result.score:.2f}  {result.image}  {'; '.join(result.reasons)}".rstrip()
             print(json.dumps(result.to_dict()) if as_json else plain(line), flush=True)
+    if stages and report:
+        from flawline.reports.stages import write_stages
+
+        say(f"Stages: {write_stages(report, files)}")
     say(f"{verdicts['ok']} ok, {verdicts['ng']} ng, {verdicts['error']} error")
     raise Exit(ERROR if verdicts["error"] else SOME_REJECTED if verdicts["ng"] else 0)
 

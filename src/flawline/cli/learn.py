@@ -1,20 +1,32 @@
 """The commands that make a model."""
 
+import os
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from flawline.cli import options
 from flawline.cli.terminal import STARTED, progress_shown, say
+from flawline.core.errors import FlawlineError
+from flawline.core.progress import SILENT
+
+Rate = Annotated[float | None, Option(metavar="RATE", help="Set the threshold for this rate, such as 0.02.")]
 
 
 def train(
     data: options.Data,
     output: options.Output,
-    minutes: Annotated[float, Option(help="The wall time of the whole command.")] = 10,
+    minutes: Annotated[float | None, Option(help="The whole command's wall time; by default up to 10.")] = None,
+    preset: Annotated[str, Option(metavar="fast|paper", help="The small network, or the published one.")] = "fast",
+    reference: options.Reference = None,
     good: options.Good = None,
     images: options.Images = None,
     unlabelled_are_good: options.UnlabelledAreGood = False,
+    max_escapes: Rate = None,
+    max_false_rejects: Rate = None,
+    start_from: Annotated[Path | None, Option("--from", metavar="MODEL", help="Start from an earlier model.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from an interrupted training's checkpoint.")] = False,
     weights: options.Weights = None,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes the split, the start and the crops.")] = 0,
     steps: Annotated[int | None, Option(min=1, help="Train for this many steps, if the minutes allow.")] = None,
@@ -26,21 +38,76 @@ def train(
     from flawline.learning import train as training
     from flawline.modelfile.archive import check_replaceable
 
-    training.require_train_extra()
     check_replaceable(output)
     if report:
         check_writable(report / "index.html")
+    checkpoint = output.with_name(f"{output.name}.checkpoint")
+    leading = os.environ.get("RANK", "0") == "0"  # Under torchrun, the first process speaks and saves.
     with progress_shown() as progress:
-        dataset = read_dataset(data, good=good or (), images=images, unlabelled_are_good=unlabelled_are_good)
         model = training.train(
-            dataset,
+            read_dataset(data, good=good or (), images=images, unlabelled_are_good=unlabelled_are_good),
             minutes=minutes,
+            preset=preset,
+            reference=reference,
+            max_escapes=max_escapes,
+            max_false_rejects=max_false_rejects,
+            start_from=start_from,
             weights=weights,
             seed=seed,
             steps=steps,
-            report=report,
-            progress=progress,
+            checkpoint=checkpoint,
+            resume=resume,
+            report=report if leading else None,
+            progress=progress if leading else SILENT,
             started=STARTED,
+        )
+    if leading:
+        model.save(output)
+        checkpoint.unlink(missing_ok=True)
+        say(f"Saved {output}")
+
+
+def teach(
+    good: Annotated[list[str], Argument(metavar="GOOD...", help="Images of good parts: files or folders.")],
+    output: options.Output,
+    roi: Annotated[str | None, Option(metavar="X,Y,W,H", help="Where the part lies in the first image.")] = None,
+    mask: Annotated[Path | None, Option(metavar="IMAGE", help="The same as a picture, white on the part.")] = None,
+    method: Annotated[str, Option(metavar="auto|aligned|contour|appearance", help="How to compare.")] = "auto",
+    add: Annotated[bool, Option("--add", help="Take the images into the existing MODEL.")] = False,
+    variant: Annotated[bool, Option("--variant", help="With --add: they show another accepted face.")] = False,
+    tolerance: Annotated[float | None, Option(metavar="PX", help="How far an edge may lie from its place.")] = None,
+    sensitivity: Annotated[float | None, Option(metavar="F", help="2 rejects marks half as strong.")] = None,
+    min_size: Annotated[float | None, Option(metavar="PX", help="Shorter marks are no defects.")] = None,
+    parts: Annotated[int | None, Option(metavar="N", help="Reject an image with fewer parts.")] = None,
+    allow_strays: Annotated[bool, Option("--allow-strays", help="Let unknown objects lie beside the parts.")] = False,
+) -> None:
+    """Learn a part from good images alone."""
+    from flawline.learning import teach as teaching
+    from flawline.modelfile.archive import check_replaceable
+
+    check_replaceable(output)
+    with progress_shown() as progress:
+        model = teaching.teach(
+            good,
+            method=method,
+            roi=None if roi is None else _four_numbers(roi),
+            mask=mask,
+            add_to=output if add else None,
+            variant=variant,
+            tolerance=tolerance,
+            sensitivity=sensitivity,
+            min_size=min_size,
+            parts=parts,
+            allow_strays=allow_strays,
+            progress=progress,
         )
     model.save(output)
     say(f"Saved {output}")
+
+
+def _four_numbers(text: str) -> tuple[int, int, int, int]:
+    try:
+        x, y, width, height = (round(float(word)) for word in text.replace(";", " ").replace(",", " ").split())
+    except (ValueError, OverflowError) as error:
+        raise FlawlineError(f"the ROI {text}", "is not four numbers", "Give X,Y,WIDTH,HEIGHT in pixels") from error
+    return x, y, width, height

@@ -1,4 +1,6 @@
-"""Geometry of half-open x0, y0, x1, y1 boxes."""
+"""Geometry of half-open x0, y0, x1, y1 boxes, and of points."""
+
+import math
 
 import numpy as np
 
@@ -33,3 +35,9 @@ def box_iou(first: Boxes, second: Boxes) -> Array:
     """Return the (N, M) intersections over unions."""
     shared = intersections(first, second)
     return shared / np.maximum(box_areas(first)[:, None] + box_areas(second) - shared, 1e-9)
+
+
+def turned(points: Array, turn: float) -> Array:
+    """Return x, y points turned about the origin by radians, clockwise on screen."""
+    cos, sin = math.cos(turn), math.sin(turn)
+    return points @ np.array([[cos, sin], [-sin, cos]])

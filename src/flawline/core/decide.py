@@ -20,6 +20,11 @@ class Rules(Settings):
     min_parts: int = Field(0, ge=0)
     """An image with fewer located parts is rejected."""
 
+    @property
+    def least_score(self) -> float:
+        """The lowest score that can reject."""
+        return self.min_score
+
 
 def decide(candidates: Defects, parts: Sequence[Part], rules: Rules, faults: Sequence[str] = ()) -> Inspection:
     """Judge an image. `faults` say in words why it could not be inspected; any of them makes it an `error`.

@@ -70,7 +70,7 @@ class Inspection:
         return draw_overlay(self.picture() if self.picture else np.zeros((64, 256), np.uint8), self)
 
     def _repr_png_(self) -> bytes:
-        return cv2.imencode(".png", self.overlay()[..., ::-1])[1].tobytes()  # type: ignore[no-any-return]
+        return cv2.imencode(".png", self.overlay()[..., ::-1])[1].tobytes()
 
     def to_dict(self) -> dict[str, Any]:
         """Return the object that `flawline inspect --json` prints."""

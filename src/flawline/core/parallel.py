@@ -16,16 +16,20 @@ def usable_cores() -> int:
 
 
 def map_in_order(
-    work: Callable[[Item], Result], items: Iterable[Item], executor: Executor | None = None, workers: int | None = None
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    executor: Executor | None = None,
+    workers: int | None = None,
+    ahead: int = 4,
 ) -> Iterator[Result]:
-    """Yield `work` of each item, with only a few jobs a worker under way. By default a thread runs on each core."""
+    """Yield `work` of each item, with `ahead` jobs a worker under way. By default a thread runs on each core."""
     workers = workers or usable_cores()
     waiting: deque[Future[Result]] = deque()
     with nullcontext(executor) if executor else ThreadPoolExecutor(workers) as pool:
         try:
             for item in items:
                 waiting.append(pool.submit(work, item))
-                if len(waiting) > 4 * workers:
+                if len(waiting) > ahead * workers:
                     yield waiting.popleft().result()
             while waiting:
                 yield waiting.popleft().result()

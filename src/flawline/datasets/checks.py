@@ -97,7 +97,7 @@ def with_sound_boxes(sample: Sample, problems: list[Problem]) -> Sample:
         return sample
     boxes = sample.defects.boxes
     inside = clip_boxes(boxes, *sample.size)
-    empty, moved = (box_sides(inside) <= 0).any(1), np.abs(inside - boxes).max(1)
+    empty, moved = box_sides(inside).min(1) <= 0, np.abs(inside - boxes).max(1)
     for index in np.flatnonzero(empty | (moved > _OVERHANG)):
         box = f"the {sample.defects.labels[index]} at {', '.join(f'{value:.0f}' for value in boxes[index])}"
         if moved[index] > 0:

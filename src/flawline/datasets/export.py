@@ -67,7 +67,8 @@ def _size(sample: Sample) -> tuple[int, int]:
 
 def _write_coco(samples: Sequence[Sample], folder: Path) -> None:
     classes = {name: number for number, name in enumerate(_classes(samples), 1)}
-    images, annotations = [], []
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
     for number, sample in enumerate(samples, 1):
         width, height = _size(sample)
         entry = {"id": number, "file_name": f"images/{sample.image.name}", "width": width, "height": height}
@@ -115,7 +116,9 @@ def _write_yolo(samples: Sequence[Sample], folder: Path) -> None:
 def _write_labelme(samples: Sequence[Sample], folder: Path) -> None:
     for sample in samples:
         width, height = _size(sample)
-        shapes = [{"label": d.label, "group_id": None, "flags": {}} | _labelme_shape(d) for d in sample.defects]
+        shapes: list[dict[str, Any]] = [
+            {"label": d.label, "group_id": None, "flags": {}} | _labelme_shape(d) for d in sample.defects
+        ]
         document = {
             "version": "5.5.0",
             "flags": {},

@@ -7,10 +7,12 @@ import numpy as np
 
 from flawline.core.boxes import box_areas, box_sides
 from flawline.core.defects import Defects
+from flawline.core.masks import Mask, Polygons
 from flawline.core.types import Array, Boxes
 from flawline.datasets.anchors import cluster_aspect_ratios, cluster_sizes
 
 CROP = 160
+_SMALL_CROP = 128
 LONGEST = 112
 """The longest side, in a level's own pixels, of a box that the level answers for."""
 _LEVEL_STEP = 3
@@ -28,45 +30,72 @@ class Layout:
     transpose: bool
     """Whether quarter turns keep every class's look, and so may augment."""
     crop: int = CROP
+    chained: tuple[str, ...] = ()
+    """The classes with long defects of known shape, which are learned as chains too."""
 
     def describe(self) -> str:
         def listed(values: Sequence[float]) -> str:
             return ", ".join(f"{value:.3g}" for value in values)
 
-        return (
-            f"scales {listed(self.scales)}; anchor ratios {listed(self.ratios)}; anchor sizes {listed(self.sizes)} px"
-        )
+        anchors = f"anchor ratios {listed(self.ratios)}; anchor sizes {listed(self.sizes)} px"
+        chains = f"; chains for long {', '.join(self.chained)}" if self.chained else ""
+        return f"scales {listed(self.scales)}; crops of {self.crop} px; {anchors}{chains}"
 
 
-def level_fit(boxes: Boxes, level: int, levels: int) -> Array:
+def level_fit(boxes: Boxes, level: int, last: bool = False) -> Array:
     """Return how far each box, in the level's pixels, lies outside the level's range: a factor, 1 or less if inside."""
     longest = box_sides(boxes).max(1)
-    too_long = longest / LONGEST if level < levels - 1 else np.zeros(len(boxes))
+    too_long = np.zeros(len(boxes)) if last else longest / LONGEST
     return np.maximum(too_long, _SHORTEST / np.maximum(longest, 1e-6) if level > 0 else 0)
 
 
-def choose_scales(defects: Defects) -> tuple[float, ...]:
-    """Return falling scales: the first as small as the smallest defects allow, the last fitting the largest."""
+def is_shaped(defects: Defects) -> Array:
+    """Return which defects have a mask that says more than their box; some tools export each box as a polygon."""
+
+    def shaped(mask: Mask | None) -> bool:
+        if isinstance(mask, Polygons) and len(mask.rings) == 1:
+            return max(len(np.unique(values.round(1))) for values in mask.rings[0].T) > 2
+        return mask is not None
+
+    return np.array([shaped(mask) for mask in defects.masks], bool)
+
+
+def choose_scales(defects: Defects, chained: Sequence[str] = ()) -> tuple[float, ...]:
+    """Return falling scales: the first as small as the smallest defects allow, the last fitting the largest box.
+
+    Defects that are learned as chains need fit no level.
+    """
     sides, sizes = box_sides(defects.boxes), np.sqrt(box_areas(defects.boxes))
     by_class = [sizes[defects.labels == label] for label in set(defects.labels)]
     if min(np.median(sizes) for sizes in by_class) < 6:
         scales = [2.0]
     else:
-        allowed = max(14 / min(np.percentile(sizes, 10) for sizes in by_class), 4 / np.percentile(sides.min(1), 1))
+        allowed = max(12 / min(np.percentile(sizes, 10) for sizes in by_class), 4 / np.percentile(sides.min(1), 1))
         scales = [min((scale for scale in _SCALES if scale >= allowed), default=1.0)]
-    while np.percentile(sides.max(1), 99) * scales[-1] > 1.15 * LONGEST:
+    longest = np.where(np.isin(defects.labels, chained) & is_shaped(defects), 0, sides.max(1))
+    while np.percentile(longest, 99) * scales[-1] > 1.15 * LONGEST:
         scales.append(scales[-1] / _LEVEL_STEP)
     return tuple(scales)
 
 
 def choose_layout(defects: Defects, scales: tuple[float, ...] | None = None) -> Layout:
     """Return the layout for a data set's labelled defects, all in one table."""
-    scales = scales or choose_scales(defects)
+    finest = (scales or choose_scales(defects))[0]
+    long = defects[(box_sides(defects.boxes).max(1) * finest > LONGEST) & is_shaped(defects)]
+    chained = tuple(
+        sorted(
+            name for name in set(long.labels) if (long.labels == name).sum() >= 0.05 * (defects.labels == name).sum()
+        )
+    )
+    scales = scales or choose_scales(defects, chained)
     levels = [defects.boxes * scale for scale in scales]
-    boxes = np.concatenate([boxes[level_fit(boxes, level, len(scales)) <= 1] for level, boxes in enumerate(levels)])
+    boxes = np.concatenate([boxes[level_fit(boxes, level) <= 1] for level, boxes in enumerate(levels)])
+    boxes = boxes if len(boxes) else levels[-1]
     sides = box_sides(defects.boxes)
     upright = np.log(sides[:, 1] / sides[:, 0])
     # A class that mostly lies one way, such as a missing warp thread, may be another class when turned.
     transpose = all(abs(np.median(upright[defects.labels == label])) < 1 for label in set(defects.labels))
     ratios = cluster_aspect_ratios(np.concatenate([boxes, boxes[:, [1, 0, 3, 2]]]) if transpose else boxes)
-    return Layout(scales, tuple(ratios.tolist()), tuple(cluster_sizes(boxes).tolist()), transpose)
+    # Smaller crops show more defects for the same work.
+    crop = _SMALL_CROP if np.percentile(sides.max(1), 99) * scales[0] < _SMALL_CROP / 2 else CROP
+    return Layout(scales, tuple(ratios.tolist()), tuple(cluster_sizes(boxes).tolist()), transpose, crop, chained)

@@ -5,10 +5,24 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
+from flawline.core.errors import FlawlineError
 from flawline.core.types import Array, Image
+from flawline.imaging.light import exposure, to_grey
 
 GRID = 16
 """The network's coarsest stride; its inputs are padded to a multiple of it."""
+
+
+def with_twin(working: Image, twin: Image) -> Image:
+    """Return a working image with its good twin, in grey and brought to the same exposure, as one more channel."""
+    if twin.shape[:2] != working.shape[:2]:
+        cause = f"is {twin.shape[1]}x{twin.shape[0]}, but the image is {working.shape[1]}x{working.shape[0]}"
+        raise FlawlineError("the reference", cause, "Give a twin of the same size, aligned with the image")
+    grey = to_grey(twin)
+    gain = exposure(to_grey(working)) / max(exposure(grey), 1)
+    return cv2.merge(
+        [working, cv2.addWeighted(grey, gain, grey, 0, 0, dtype=cv2.CV_8U if working.dtype == np.uint8 else cv2.CV_32F)]
+    )
 
 
 def rescale(image: Image, scale: float) -> Image:

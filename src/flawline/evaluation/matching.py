@@ -20,7 +20,7 @@ def match_defects(found: Defects, truth: Defects, min_iou: float = MIN_IOU, same
     if same_class:
         overlaps = overlaps * (found.labels[:, None] == truth.labels)
     order = np.argsort(-found.scores, kind="stable")
-    for index in order[(overlaps > min_iou).any(1)[order]]:
+    for index in order[overlaps.max(1, initial=0)[order] > min_iou]:
         best = overlaps[index].argmax()
         if overlaps[index, best] > min_iou:
             matches[index] = best

@@ -91,7 +91,7 @@ def list_images(sources: Iterable[PathLike], skip: Iterable[PathLike | None] = (
     A pattern such as *.png is expanded here too, because Windows shells leave that to programs.
     """
     images, skipped = [], tuple(os.path.abspath(folder) + os.sep for folder in skip if folder)
-    for source in map(os.fspath, sources):
+    for source in [os.fspath(source) for source in sources]:
         if os.path.isdir(source):
             # An image of a format that cannot be read is listed, so that it gets its error and is not passed over.
             found = [file for file in files_under(source) if file.lower().endswith(_LISTED_SUFFIXES)]

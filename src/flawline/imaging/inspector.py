@@ -24,6 +24,8 @@ class Model(ABC):
     rules: Rules
     classes: tuple[str, ...] = ()
     """The classes it was trained to name; a taught model has none."""
+    labels: tuple[str, ...] = ()
+    """Every name that it may give a defect."""
 
     def inspect(self, image: ImageSource, *, reference: ImageSource | None = None) -> Inspection:
         """Inspect a file or an array (grey or RGB). `reference` is its good twin, for models trained with twins."""

@@ -80,3 +80,12 @@ class GreyMap(Settings):
 def displayable(image: Image) -> Image:
     """Return an 8-bit picture of any image, for people to look at."""
     return image if image.dtype == np.uint8 else cv2.convertScaleAbs(image, alpha=255 / _possible_whites(image)[0])
+
+
+def noise_level(grey: Image) -> float:
+    """Return the standard deviation of white noise, from the median of Immerkaer's filter, which edges hardly move."""
+    step = max(4, grey.shape[0] // 24)
+    bands = [grey[offset : grey.shape[0] - 2 + offset : step].astype(np.float32) for offset in range(3)]
+    down = bands[0] - 2 * bands[1] + bands[2]
+    response = np.abs(down[:, :-2] - 2 * down[:, 1:-1] + down[:, 2:])[:, ::2]
+    return float(np.median(response)) / (6 * 0.6745) if response.size else 0.0

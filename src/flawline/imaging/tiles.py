@@ -13,6 +13,10 @@ class Span(NamedTuple):
     own_start: int
     own_stop: int
 
+    def cells(self, side: int, origin: int = 0) -> slice:
+        """Return the cells that it answers for, in a grid of that `side` that begins at the pixel `origin`."""
+        return slice((self.own_start - origin) // side, -((origin - self.own_stop) // side))
+
 
 def _spans(length: int, longest: int, margin: int, grid: int) -> list[Span]:
     count = 1 if length <= longest else math.ceil((length - 2 * margin) / (longest - 2 * margin))

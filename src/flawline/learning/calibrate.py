@@ -1,23 +1,21 @@
 """Setting a new detector's limits, by running the very graph that will be saved."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from flawline.core.decide import Rules, decide
-from flawline.core.defects import Defects
-from flawline.core.errors import FlawlineError
 from flawline.core.progress import Progress
 from flawline.core.sample import Sample
+from flawline.core.types import Array
 from flawline.datasets.splits import group_of
-from flawline.detector.likeness import likeness_limit
-from flawline.detector.model import Detector, DetectorSettings
+from flawline.detector.model import Detector
 from flawline.evaluation.metrics import measure
-from flawline.evaluation.thresholds import choose_threshold
-from flawline.imaging.decode import read_image
-from flawline.imaging.light import exposure
+from flawline.evaluation.thresholds import Aim
+from flawline.imaging.likeness import likeness_limit
+from flawline.learning.feed import Feed
 
 KNOWN_FRAMES = 40
 """How many training frames join the held-out ones in showing what this model's frames look like."""
@@ -25,34 +23,32 @@ KNOWN_FRAMES = 40
 
 def calibrate(
     graph: bytes,
-    settings: DetectorSettings,
+    feed: Feed,
+    arrays: Mapping[str, Array],
     facts: dict[str, Any],
     held_out: Sequence[Sample],
     others: Sequence[Sample],
+    aim: Aim,
     deadline: float,
     progress: Progress,
 ) -> Detector:
     """Return the detector with its threshold set on `held_out`, and the frames it knows taken from `others` too."""
-    draft = Detector(settings, graph, np.zeros((0, 0)), facts)
-    scanned: list[tuple[Sample, Defects]] = []
-    signatures, groups = [], []
-    for index, sample in enumerate([*held_out, *others[:KNOWN_FRAMES]]):
-        if scanned and time.monotonic() > deadline:
-            break
-        try:
-            working = settings.grey_map.apply(read_image(sample.image))
-        except FlawlineError as error:
-            progress.say(f"Left out: {error}")
-            continue
-        candidates, signature = draft.scan(working, exposure(working))
+    draft = Detector(feed.settings, graph, arrays, facts)
+    held = {sample.image for sample in held_out}
+    samples, found, signatures, groups = [], [], [], []
+    for sample, stacked, frame in feed.shown([*held_out, *others[:KNOWN_FRAMES]]):
+        candidates, signature = draft.scan(stacked, frame.exposure)
         signatures.append(signature)
         groups.append(group_of(sample))
-        if index < len(held_out):
-            scanned.append((sample, candidates))
+        if sample.image in held:
+            samples.append(sample)
+            found.append(candidates)
+        # A rate that the user asked for needs every held-out part, even if that takes longer.
+        if time.monotonic() > deadline and not (aim.is_a_rate and sample.image in held):
+            break
 
-    samples, found = [sample for sample, _ in scanned], [candidates for _, candidates in scanned]
+    rules = Rules(min_score=aim.threshold(samples, found))
     if any(sample.status == "defective" for sample in samples):
-        rules = Rules(min_score=choose_threshold(samples, found))
         validation = measure(samples, [decide(candidates, (), rules) for candidates in found])
         progress.say(f"Threshold {rules.min_score:.2f}, set on {len(samples)} held-out images. On those:")
         if validation.f is not None:
@@ -60,8 +56,7 @@ def calibrate(
         progress.say(f"  escapes {validation.escapes}\n  false rejects {validation.false_rejects}")
         facts = facts | {"validation": validation.to_dict()}
     else:
-        rules = Rules(min_score=0.3)
-        progress.say("No defective part could be held out, so the threshold is a cautious 0.30. Label more parts.")
+        progress.say(f"No defective part could be held out, so the threshold of {rules.min_score:.2f} is untested.")
     known = np.array(signatures, np.float32)
     limits = {"rules": rules, "likeness_limit": likeness_limit(known, np.array(groups))}
-    return Detector(settings.model_copy(update=limits), graph, known, facts)
+    return Detector(feed.settings.model_copy(update=limits), graph, {**arrays, "signatures": known}, facts)

@@ -2,29 +2,70 @@
 
 from typing import Literal
 
+from flawline.core.errors import FlawlineError
 from flawline.core.settings import Settings
+
+MOBILENET = "mobilenetv4_conv_small.e2400_r224_in1k"
+VGG16 = "vgg16.tv_in1k"
 
 
 class Preset(Settings):
-    """The defaults are the preset `fast`."""
+    """The defaults are the preset `fast`. None leaves a setting to the data."""
 
-    backbone: Literal["mobilenetv4_conv_small.e2400_r224_in1k", "vgg16.tv_in1k"] = (
-        "mobilenetv4_conv_small.e2400_r224_in1k"
-    )
+    backbone: str = MOBILENET
     strides: tuple[Literal[4, 8, 16], ...] = (8, 16)
     """The backbone's levels to fuse, in rising order."""
-    channels: int = 48
+    channels: int = 64
     scales: tuple[float, ...] | None = None
-    """None follows the defects' sizes, as do the anchors."""
+    crop: int | None = None
     anchor_ratios: tuple[float, ...] | None = None
     anchor_sizes: tuple[float, ...] | None = None
     foreground_iou: float = 0.55
+    sampled_anchors: int | None = None
+    """Anchors a crop that enter the loss, half of them foreground; None weighs all of them by the focal loss."""
+    proposals: int = 10
+    """Proposals a crop that are kept after suppression in training."""
+    regions: int = 6
+    """How many of those the head learns from."""
+    pooling: Literal["align", "max"] = "align"
     roi_side: int = 5
     hidden: int = 192
-    batch: int = 16
-    optimiser: Literal["adamw", "muon"] = "muon"
-    rate: float = 2e-3
+    beta: float = 0.5
+    """Where the head's smooth-L1 loss turns from square to linear."""
+    batch: int | None = None
+    """By default as many crops as make some 400,000 pixels."""
+    optimiser: Literal["muon", "sgd"] = "muon"
+    rate: float = 6e-3
     weight_decay: float = 0.05
+    steps: int | None = None
+    threshold: float | None = None
 
 
 FAST = Preset()
+PAPER = Preset(
+    backbone=VGG16,
+    channels=512,
+    scales=(1.0,),
+    crop=480,
+    anchor_sizes=(64, 128, 256),
+    foreground_iou=0.7,
+    sampled_anchors=256,
+    proposals=2000,
+    regions=128,
+    pooling="max",
+    roi_side=7,
+    hidden=4096,
+    beta=1.0,
+    batch=1,
+    optimiser="sgd",
+    rate=1e-3,
+    weight_decay=5e-4,
+    steps=40_000,
+    threshold=0.5,
+)
+
+
+def preset_named(name: str) -> Preset:
+    if name not in ("fast", "paper"):
+        raise FlawlineError(name, "is not a preset", "Choose fast or paper")
+    return FAST if name == "fast" else PAPER

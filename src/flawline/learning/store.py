@@ -1,6 +1,7 @@
 """Training images on disk, so that memory does not grow with the data set."""
 
 import tempfile
+import threading
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ class ImageStore:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed by close)
         self._entries: list[tuple[int, tuple[int, ...], np.dtype[Any]]] = []
         self._end = 0
+        self._reading = threading.Lock()
 
     def add(self, image: Image) -> int:
         """Store an image and return its key."""
@@ -40,8 +42,9 @@ class ImageStore:
     def rows(self, key: int, start: int, stop: int) -> Image:
         offset, shape, dtype = self._entries[key]
         rows = np.empty((stop - start, *shape[1:]), dtype)
-        self._file.seek(offset + start * rows.strides[0])
-        self._file.readinto(rows.data)
+        with self._reading:
+            self._file.seek(offset + start * rows.strides[0])
+            self._file.readinto(rows.data)
         return rows
 
     def close(self) -> None:

@@ -18,6 +18,10 @@ def load(path: PathLike, *, min_score: float | None = None, threads: int | None 
             from flawline.detector.model import Detector
 
             model = Detector.from_file(file, threads)
+        elif file.kind == "golden":
+            from flawline.golden.model import GoldenModel
+
+            model = GoldenModel.from_file(file)
         else:
             raise FlawlineError(path, f"holds a model of the unknown kind {file.kind!r}", "Upgrade Flawline")
     if min_score is not None:

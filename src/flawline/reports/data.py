@@ -38,13 +38,13 @@ def write_data_report(
             axes.plot(steps, losses)
             axes.set_ylim(0)
         if curve := training.get("validations"):
-            with charts.axes("Validation", "step", "mAP") as axes:
+            with charts.axes("Loss on held-out parts", "step", "loss") as axes:
                 axes.plot(*np.transpose(curve), marker="o")
     sheets = {
         label: write_picture(folder, f"sheets/{n}.jpg", sheet)
         for n, (label, sheet) in enumerate(_sheets(dataset).items())
     }
-    values = {"s": summary, "charts": charts.files, "sheets": sheets, "training": training}
+    values: dict[str, Any] = {"s": summary, "charts": charts.files, "sheets": sheets, "training": training}
     return write_page(
         folder, "data.html", title=dataset.source.name, problems=problem_lines(dataset.problems, 50), **values
     )
@@ -54,7 +54,8 @@ def _anchors(charts: Charts, defects: Defects, layout: Mapping[str, Any]) -> Non
     shown = defects[np.random.default_rng(0).permutation(len(defects))[:_MOST_POINTS]]
     with charts.axes("Defect sizes, and the anchors", "width, px", "height, px") as axes:
         for label in sorted(set(shown.labels)):
-            axes.scatter(*box_sides(shown.boxes[shown.labels == label]).T, s=6, alpha=0.6, label=f" {label}")
+            widths, heights = box_sides(shown.boxes[shown.labels == label]).T
+            axes.scatter(widths, heights, s=6, alpha=0.6, label=f" {label}")
         sizes = np.outer(layout["sizes"], np.reciprocal(layout["scales"])).reshape(-1, 1)
         roots = np.sqrt(layout["ratios"])
         axes.scatter(sizes / roots, sizes * roots, marker="+", color="black", label="anchors")

@@ -10,6 +10,7 @@ from flawline.core.sample import Sample
 from flawline.datasets.export import export
 from flawline.imaging.decode import write_image
 from flawline.samples.ceramic import SIZE, render_ceramic
+from flawline.samples.metal import FLAWS, render_bracket
 
 
 def write_ceramic_set(folder: Path, images: int, seed: int) -> Path:
@@ -23,3 +24,11 @@ def write_ceramic_set(folder: Path, images: int, seed: int) -> Path:
 
         export(map_in_order(render, range(images)), "coco", folder)
     return folder / "annotations.json"
+
+
+def write_bracket_set(folder: Path) -> None:
+    """Write rendered brackets: ten in teach/, and twelve each in test/good/ and test/bad/."""
+    places = [("teach", None)] * 10 + [("test/good", None)] * 12 + [("test/bad", flaw) for flaw in FLAWS] * 4
+    for number, (place, flaw) in enumerate(places):
+        image = render_bracket(np.random.default_rng(number), flaw, 40).image
+        write_image(folder / place / f"{flaw or 'good'}_{number:02}.png", image, durable=False)

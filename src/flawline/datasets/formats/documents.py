@@ -58,7 +58,7 @@ def read_yaml(path: str) -> Any:
 
 def read_xml(path: str) -> Element:
     try:
-        return ElementTree.fromstring(_read(path))  # type: ignore[no-any-return]
+        return ElementTree.fromstring(_read(path))
     except DefusedXmlException as error:
         raise FlawlineError(path, "declares XML entities, which are never expanded", EXPORT_AGAIN) from error
     except (ParseError, ValueError, LookupError) as error:

@@ -76,7 +76,7 @@ def _shape(region: dict[str, Any]) -> Shape:
         return shapes.polygon(label, np.array(region["points"], float) * unit)
 
     def pixels(across: str, down: str) -> list[float]:
-        return (unit * (shapes.number(region[across]), shapes.number(region[down]))).tolist()  # type: ignore[no-any-return]
+        return (unit * (shapes.number(region[across]), shapes.number(region[down]))).tolist()
 
     (x, y), rotation = pixels("x", "y"), shapes.number(region.get("rotation", 0))
     if "radiusX" in region:

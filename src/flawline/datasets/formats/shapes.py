@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flawline.core import boxes
 from flawline.core.masks import Bitmap, Mask, Polygons, Polyline, mask_box
 from flawline.core.types import Array
 from flawline.imaging.decode import MAX_PIXELS
@@ -46,11 +47,6 @@ def _points(points: Any) -> Array:
     return array
 
 
-def _turned(points: Array, degrees: float, pivot: Sequence[float]) -> Array:
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    return (points - pivot) @ np.array([[cos, sin], [-sin, cos]]) + pivot
-
-
 def rectangle(label: Any, x0: Any, y0: Any, x1: Any, y1: Any) -> Shape:
     """Return a box from two opposite corners, in either order."""
     x0, y0, x1, y1 = number(x0), number(y0), number(x1), number(y1)
@@ -65,7 +61,8 @@ def turned(shape: Shape, degrees: float, pivot: Sequence[float] | None = None) -
     rings = (
         shape.mask.rings if isinstance(shape.mask, Polygons) else [np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)])]
     )
-    return polygon(shape.label, *(_turned(ring, degrees, pivot or ((x0 + x1) / 2, (y0 + y1) / 2)) for ring in rings))
+    pivot = pivot or ((x0 + x1) / 2, (y0 + y1) / 2)
+    return polygon(shape.label, *(boxes.turned(ring - pivot, math.radians(degrees)) + pivot for ring in rings))
 
 
 def polygon(label: Any, *rings: Any) -> Shape:

@@ -49,7 +49,8 @@ def read_split_lists(files: Sequence[str], collector: Collector) -> None:
 def listed_folders(file: str) -> dict[str, str]:
     """Return the folders or list files that a data.yaml names, each with its key, wherever they now lie."""
     document = read_yaml(file)
-    home, places = os.path.dirname(file), {}
+    home = os.path.dirname(file)
+    places: dict[str, str] = {}
     for key in ("train", "val", "valid", "test") if isinstance(document, dict) else ():
         entries = document.get(key) or []
         for entry in entries if isinstance(entries, list) else [entries]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import timm
+import torch
 from torch import Tensor, nn
 
 from flawline.core.errors import FlawlineError
@@ -46,20 +47,32 @@ def _create(name: str, channels: int, weights: PathLike | None) -> Any:
 
 
 class Backbone(nn.Module):
-    """Maps an image to its features at strides 4, 8 and 16."""
+    """Maps an image to its features at strides 4, 8 and 16. With a `twin`, the last channel is the good twin."""
 
-    def __init__(self, name: str, channels: int, weights: PathLike | None) -> None:
+    def __init__(self, name: str, colours: int, twin: bool, weights: PathLike | None) -> None:
         super().__init__()
-        model = _create(name, channels, weights)
+        model = _create(name, colours, weights)
         if name.startswith("vgg"):
             stages, self.widths = [model.features[:16], model.features[16:23], model.features[23:30]], (256, 512, 512)
         else:
             stem = nn.Sequential(model.conv_stem, model.bn1, model.blocks[0])
             stages, self.widths = [stem, model.blocks[1], model.blocks[2]], (32, 64, 96)
-        self.stages = nn.ModuleList(stages)
+        if twin:
+            first = stages[0][0]
+            # The difference from the twin gets the same kinds of filter, each in another channel.
+            filters = first.weight.detach()
+            first.weight, first.in_channels = (
+                nn.Parameter(torch.cat([filters, filters.sum(1, True).flip(0)], 1)),
+                colours + 1,
+            )
+        self.stages, self.twin = nn.ModuleList(stages), twin
         self.licence = model.pretrained_cfg["license"] if weights else None
 
     def forward(self, image: Tensor) -> dict[int, Tensor]:
+        if self.twin:
+            own = image[:, :-1]
+            image = torch.cat([own, own.mean(1, keepdim=True) - image[:, -1:]], 1)
+            image = image.contiguous(memory_format=torch.channels_last) if self.training else image
         features = {}
         for stride, stage in zip((4, 8, 16), self.stages, strict=True):
             features[stride] = image = stage(image)

@@ -3,6 +3,8 @@
 B crops, C channels, G true boxes a crop (padded with class 0), R regions, K classes.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -11,34 +13,43 @@ from flawline.learning.networks.backbone import Backbone
 from flawline.learning.networks.coding import decode
 from flawline.learning.networks.fusion import Fusion
 from flawline.learning.networks.head import RoIHead
+from flawline.learning.networks.links import LinkHead
 from flawline.learning.networks.proposals import ProposalNetwork, anchor_sides
 from flawline.learning.presets import Preset
 
 _LEAST_OBJECTNESS = 0.12
-_TRAINING_ANCHORS = 64
-_TRAINING_PROPOSALS = 10
+_ANCHORS_A_PROPOSAL = 6
+
+
+class Batch(NamedTuple):
+    images: Tensor
+    levels: Tensor
+    boxes: Tensor
+    classes: Tensor
+    links: Tensor
 
 
 class FasterRCNN(nn.Module):
     def __init__(self, backbone: Backbone, preset: Preset, layout: Layout, classes: int) -> None:
         super().__init__()
-        self.backbone, self.strides = backbone, preset.strides
-        widths = dict(zip((4, 8, 16), backbone.widths, strict=True))
-        self.fusion = Fusion([widths[stride] for stride in self.strides], preset.channels)
+        self.backbone, self.preset = backbone, preset
+        widths, stride = dict(zip((4, 8, 16), backbone.widths, strict=True)), preset.strides[0]
+        self.fusion = Fusion([widths[stride] for stride in preset.strides], preset.channels)
         # One network serves every scale. This tells it which it is looking at: a stain shrunk is no pinhole.
         self.level_bias = nn.Parameter(torch.zeros(len(layout.scales), preset.channels, 1, 1))
         sides = anchor_sides(layout.sizes, layout.ratios)
-        self.proposals = ProposalNetwork(preset.channels, self.strides[0], sides, preset.foreground_iou)
-        self.head = RoIHead(preset.channels, self.strides[0], preset.roi_side, preset.hidden, classes)
+        self.proposals = ProposalNetwork(preset.channels, stride, sides, preset.foreground_iou, preset.sampled_anchors)
+        self.head = RoIHead(preset, classes)
+        self.links = LinkHead(preset.channels, stride, len(layout.chained)) if layout.chained else None
 
     def features(self, images: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
         """Return the fused features of (B, C, H, W) images, and the backbone's own at stride 8."""
         maps = self.backbone(images)
-        fused = self.fusion([maps[stride] for stride in self.strides])
+        fused = self.fusion([maps[stride] for stride in self.preset.strides])
         return (fused + self.level_bias[levels]).relu(), maps[8]
 
-    def forward(self, image: Tensor, level: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return one image's (R, 4) boxes, their (R, K) scores, and its signature.
+    def forward(self, image: Tensor, level: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Return one image's (R, 4) boxes, their (R, K) scores, its links' scores and its signature.
 
         Proposals are chosen by objectness and never by rank, so no number of specks can crowd out a crack.
         """
@@ -49,23 +60,33 @@ class FasterRCNN(nn.Module):
         boxes, objectness = self.proposals.propose(logits, offsets, indices, features.shape[3])
         classes, corrections = self.head(features, torch.cat([torch.zeros_like(boxes[:, :1]), boxes], 1))
         scores = classes.softmax(1)[:, 1:] * objectness[:, None].sqrt()
-        return decode(corrections, boxes), scores, early.mean((2, 3))[0]
+        links = self.links(features)[0].sigmoid() if self.links else torch.zeros(0, 0, 0)
+        return decode(corrections, boxes), scores, links, early.mean((2, 3))[0]
 
-    def loss(self, images: Tensor, levels: Tensor, boxes: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    def loss(self, batch: Batch, random: torch.Generator) -> tuple[Tensor, Tensor]:
         """Return a batch's loss, and the regions (crop, x0, y0, x1, y1) wrongly taken for defects."""
-        features = self.features(images, levels)[0]
+        features = self.features(batch.images, batch.levels)[0]
         logits, offsets = self.proposals(features)
         columns = features.shape[3]
-        with torch.no_grad():
-            regions = []
-            for crop, indices in enumerate(logits.topk(min(_TRAINING_ANCHORS, logits.shape[1])).indices):
-                proposed = self.proposals.propose(logits[crop], offsets[crop], indices, columns)[0][
-                    :_TRAINING_PROPOSALS
-                ]
-                regions.append(nn.functional.pad(proposed, (1, 0), value=crop))
-            # Shaken copies of the true boxes give the head something to learn from before the proposals are good.
-            crops, slots = (classes > 0).nonzero().repeat(3, 1).unbind(1)
-            true = boxes[crops, slots]
-            regions.append(torch.cat([crops[:, None], decode(0.5 * torch.randn_like(true), true)], 1))
-        head_loss, mistakes = self.head.loss(features, torch.cat(regions), boxes, classes)
-        return self.proposals.loss(logits, offsets, columns, boxes, classes) + head_loss, mistakes
+        regions = self._regions(logits.detach(), offsets.detach(), columns, batch, random)
+        loss, mistakes = self.head.loss(features, regions, batch.boxes, batch.classes)
+        loss = loss + self.proposals.loss(logits, offsets, columns, batch.boxes, batch.classes, random)
+        return loss + self.links.loss(features, batch.links) if self.links else loss, mistakes
+
+    def _regions(self, logits: Tensor, offsets: Tensor, columns: int, batch: Batch, random: torch.Generator) -> Tensor:
+        regions, preset = [], self.preset
+        for crop, indices in enumerate(
+            logits.topk(min(_ANCHORS_A_PROPOSAL * preset.proposals, logits.shape[1])).indices
+        ):
+            proposed = self.proposals.propose(logits[crop], offsets[crop], indices, columns)[0][: preset.proposals]
+            if len(proposed) > preset.regions:
+                # The best half, and the rest by lot.
+                lots = torch.rand(len(proposed), generator=random, device=proposed.device)
+                lots[: preset.regions // 2] = 1
+                proposed = proposed[lots.topk(preset.regions).indices]
+            regions.append(nn.functional.pad(proposed, (1, 0), value=crop))
+        # Shaken copies of the true boxes give the head something to learn from before the proposals are good.
+        crops, slots = (batch.classes > 0).nonzero().repeat(3, 1).unbind(1)
+        true = batch.boxes[crops, slots]
+        shaken = decode(0.5 * torch.randn(true.shape, generator=random, device=true.device), true)
+        return torch.cat([*regions, torch.cat([crops[:, None], shaken], 1)])

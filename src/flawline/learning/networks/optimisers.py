@@ -44,19 +44,17 @@ class Muon(torch.optim.Optimizer):
                 weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(step.reshape(weight.shape), alpha=size)
 
 
-def make_optimisers(network: nn.Module, preset: Preset) -> list[torch.optim.Optimizer]:
-    dense = [
-        layer.weight
-        for layer in network.modules()
-        if preset.optimiser == "muon"
-        and isinstance(layer, nn.Conv2d)
-        and min(layer.weight.shape[:2]) >= 32
-        and layer.bias is None
-    ]
-    rest = [weight for weight in network.parameters() if not any(weight is other for other in dense)]
+def make_optimisers(network: nn.Module, preset: Preset, shares: int) -> list[torch.optim.Optimizer]:
+    """Return optimisers that can step side by side. Muon takes the matrices that feed a normalisation."""
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    if preset.optimiser == "sgd":
+        return [torch.optim.SGD(weights, preset.rate, momentum=0.9, weight_decay=preset.weight_decay)]
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is None]
+    dense = [layer.weight for layer in layers if min(layer.weight.shape[:2]) >= 32 and layer.weight.requires_grad]
+    rest = [weight for weight in weights if not any(weight is other for other in dense)]
     groups = [
         {"params": [weight for weight in rest if weight.ndim > 1], "weight_decay": preset.weight_decay},
         {"params": [weight for weight in rest if weight.ndim <= 1], "weight_decay": 0.0},
     ]
-    adam = torch.optim.AdamW(groups, preset.rate, betas=(0.9, 0.99), fused=True)
-    return [adam, Muon(dense, preset.rate, preset.weight_decay)] if dense else [adam]
+    muons = [Muon(dense[share::shares], preset.rate, preset.weight_decay) for share in range(shares)]
+    return [*muons, torch.optim.AdamW(groups, preset.rate, betas=(0.9, 0.99), fused=True)]

@@ -20,13 +20,18 @@ def anchor_sides(sizes: tuple[float, ...], ratios: tuple[float, ...]) -> Tensor:
     return torch.tensor([[size / ratio**0.5, size * ratio**0.5] for size in sizes for ratio in ratios])
 
 
+def _drawn(among: Tensor, lots: Tensor, count: int | Tensor) -> Tensor:
+    """Return up to `count` of each row's true places, by their lots."""
+    return among & ((lots + ~among).argsort(1).argsort(1) < count)
+
+
 class ProposalNetwork(nn.Module):
     sides: Tensor
 
-    def __init__(self, channels: int, stride: int, sides: Tensor, foreground_iou: float) -> None:
+    def __init__(self, channels: int, stride: int, sides: Tensor, foreground_iou: float, sampled: int | None) -> None:
         super().__init__()
-        self.stride, self.foreground_iou = stride, foreground_iou
-        self.register_buffer("sides", sides)
+        self.stride, self.foreground_iou, self.sampled = stride, foreground_iou, sampled
+        self.register_buffer("sides", sides, persistent=False)
         self.hidden = nn.Conv2d(channels, channels, 1)
         self.objectness = nn.Conv2d(channels, len(sides), 1)
         self.offsets = nn.Conv2d(channels, 4 * len(sides), 1)
@@ -52,14 +57,24 @@ class ProposalNetwork(nn.Module):
         kept = nms(boxes, scores, _DUPLICATE_IOU)
         return boxes[kept], scores[kept]
 
-    def loss(self, logits: Tensor, offsets: Tensor, columns: int, boxes: Tensor, classes: Tensor) -> Tensor:
+    def loss(
+        self, logits: Tensor, offsets: Tensor, columns: int, boxes: Tensor, classes: Tensor, random: torch.Generator
+    ) -> Tensor:
         """`boxes` is (B, G, 4) and `classes` (B, G); a negative class marks a box to ignore."""
         anchors = self.anchors(torch.arange(logits.shape[1], device=logits.device), columns)
         with torch.no_grad():
             foreground, background, owner = self._assign(anchors, boxes, classes)
         count = foreground.sum().clamp(min=8)
-        counted = foreground | background
-        objectness = sigmoid_focal_loss(logits[counted], foreground[counted].float(), 0.5, 2.0, "sum") * 4
+        if self.sampled is None:
+            counted = foreground | background
+            objectness = sigmoid_focal_loss(logits[counted], foreground[counted].float(), 0.5, 2.0, "sum") * 4
+        else:
+            lots = torch.rand(logits.shape, generator=random, device=logits.device)
+            counted = _drawn(foreground, lots, self.sampled // 2)
+            counted |= _drawn(background & ~foreground, lots, self.sampled - counted.sum(1, keepdim=True))
+            objectness = count * functional.binary_cross_entropy_with_logits(
+                logits[counted], foreground[counted].float()
+            )
         crop, anchor = foreground.nonzero().unbind(1)
         targets = encode(boxes[crop, owner[crop, anchor]], anchors[anchor])
         return (objectness + 0.25 * functional.smooth_l1_loss(offsets[crop, anchor], targets, reduction="sum")) / count

@@ -1,0 +1,48 @@
+"""What the benchmarks share."""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from flawline.core.progress import Progress
+
+
+class Talk(Progress):
+    def say(self, message):
+        print(f"  ({message})", file=sys.stderr)
+
+
+def arguments(description: str, data: bool = True) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    if data:
+        parser.add_argument("data", type=Path, help="the folder that holds the data sets")
+    return parser
+
+
+def least_ms(work: Callable[[], object], runs: int = 9) -> float:
+    times = []
+    for _ in range(runs):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return 1000 * min(times)
+
+
+def flawline_command(*words: object) -> tuple[str, float, float]:
+    """Run the command line, and return its output, its seconds and its peak memory in MB (Linux)."""
+    report = "import resource; print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"
+    runner = f"import subprocess, sys; subprocess.run(sys.argv[1:]); {report}"
+    start = time.perf_counter()
+    command = [sys.executable, "-c", runner, sys.executable, "-m", "flawline", *map(str, words)]
+    output, _, memory = subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.rstrip().rpartition("\n")
+    return output, time.perf_counter() - start, float(memory)
+
+
+def ask_peer(python: Path, script: str, *words: object) -> dict:
+    """Run a script of peers/ in the peer's own environment, and return the JSON on its last line."""
+    command = [python, Path(__file__).parent / "peers" / script, *map(str, words)]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()[-1])

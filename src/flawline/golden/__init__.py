@@ -1,0 +1,1 @@
+"""The golden-part model as it runs: locate, align, and compare with what good parts showed."""

@@ -1,0 +1,153 @@
+"""The golden-part model: its settings, and one inspection from pixels to findings."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from flawline.core.boxes import box_sides
+from flawline.core.decide import Rules
+from flawline.core.defects import Defects
+from flawline.core.inspection import Findings, Part, Pose
+from flawline.core.settings import Settings
+from flawline.core.types import Array, Image, ImageSource, PathLike
+from flawline.golden.by_contours import locate_by_contours, taught_shapes
+from flawline.golden.marks import LABELS, STRAY, score_of
+from flawline.golden.part import GoldenPart, Judgement, PartSettings
+from flawline.golden.strays import Leftover, leftover
+from flawline.imaging.decode import read_image
+from flawline.imaging.frames import frame_stats
+from flawline.imaging.inspector import Model
+from flawline.imaging.light import GreyMap, noise_level, to_grey
+from flawline.locate.locator import LEAST_SCORE, pyramid
+from flawline.modelfile.archive import ModelFile, write_model_file
+
+_NEAR_MISS = 0.7
+
+
+class GoldenSettings(Settings):
+    method: Literal["aligned", "contour"] = "aligned"
+    variants: tuple[PartSettings, ...] = Field(min_length=1)
+    grey_map: GreyMap
+    sensitivity: float = Field(1.0, gt=0)
+    """Differences on a part count this many times."""
+    min_size: float = Field(0.0, ge=0)
+    """A difference whose box is shorter than this many pixels is no defect."""
+    most_leftover: float | None = Field(None, gt=0)
+    """How much may lie beside the parts, in parts; None allows anything."""
+    rules: Rules = Rules(min_parts=1)
+
+
+class Found(NamedTuple):
+    variant: GoldenPart
+    pose: Pose
+    outline: Array
+
+
+class GoldenModel(Model):
+    KIND = "golden"
+    labels = LABELS
+
+    def __init__(self, settings: GoldenSettings, variants: Sequence[GoldenPart], provenance: dict[str, Any]) -> None:
+        self.settings, self.variants, self.provenance = settings, tuple(variants), provenance
+        self.rules = settings.rules
+        self._shapes = [taught_shapes(variant) for variant in variants] if settings.method == "contour" else []
+
+    @classmethod
+    def from_file(cls, file: ModelFile) -> "GoldenModel":
+        settings = GoldenSettings.model_validate(file.settings)
+        variants = []
+        for index, own in enumerate(settings.variants):
+            prefix = f"{index}."
+            arrays = {name.removeprefix(prefix): a for name, a in file.arrays.items() if name.startswith(prefix)}
+            variants.append(GoldenPart.from_arrays(own, arrays))
+        return cls(settings, variants, file.provenance)
+
+    def save(self, path: PathLike) -> None:
+        settings = self.settings.model_copy(update={"rules": self.rules}).model_dump(mode="json")
+        arrays = {f"{index}.{name}": a for index, own in enumerate(self.variants) for name, a in own.arrays().items()}
+        write_model_file(path, ModelFile(self.KIND, settings, self.provenance, {}, arrays))
+
+    def locate(self, scene: ImageSource, *, min_score: float = LEAST_SCORE) -> list[Pose]:
+        """Return the pose of every part, best first.
+
+        A score is the share of the part's edges that were met, and falls quickly as the part leaves the frame.
+        """
+        levels = self.pyramid(self.settings.grey_map.apply(read_image(scene)))
+        size = levels[0].shape[1], levels[0].shape[0]
+        best = [max(rivals, key=lambda found: found.pose.score) for rivals in self.places(levels, min_score)]
+        poses = [replace(pose, score=pose.score * (1 - own.hidden_share(pose, size)) ** 3) for own, pose, _ in best]
+        return sorted((pose for pose in poses if pose.score >= min_score), key=lambda pose: -pose.score)
+
+    def pyramid(self, working: Image) -> list[Image]:
+        return pyramid(to_grey(working), max(variant.locator.top for variant in self.variants))
+
+    def places(self, levels: list[Image], least: float = LEAST_SCORE) -> list[list[Found]]:
+        """Return for each place where a part lies the variants that fit there."""
+        if self.settings.method == "contour":
+            poses = locate_by_contours(self.variants, self._shapes, levels, least)
+        else:
+            poses = [variant.locator.locate(levels, least) for variant in self.variants]
+        places: list[list[Found]] = []
+        for variant, own in zip(self.variants, poses, strict=True):
+            earlier = list(places)
+            for pose in own:
+                found = Found(variant, pose, variant.placed(variant.outline, pose))
+                if rivals := next((rivals for rivals in earlier if _overlap(rivals[0], found, 0.3)), None):
+                    rivals.append(found)
+                else:
+                    places.append([found])
+        return places
+
+    def find(self, image: Image, reference: Image | None = None) -> Findings:
+        working = self.settings.grey_map.apply(image)
+        levels = self.pyramid(working)
+        if not (places := self.places(levels)):
+            return Findings(faults=self._faults_of_empty(levels[0]))
+        noise, threshold = noise_level(levels[0]), min(self.rules.least_score, 0.999)
+        least = min(_NEAR_MISS, threshold / (1 - threshold))
+        tables, parts, gains = [], [], []
+        faults: dict[str, None] = {}
+        for index, rivals in enumerate(places):
+            near = [other[0].outline for other in places if other is not rivals and _overlap(other[0], rivals[0], 1.2)]
+            judged = [
+                (own.judge(working, levels, pose, noise, near, least, self.settings.sensitivity), pose)
+                for own, pose, _ in rivals
+            ]
+            judgement, pose = min(judged, key=_badness)
+            found = judgement.candidates
+            tables.append(
+                found.replace(parts=[index] * len(found))[box_sides(found.boxes).max(1) >= self.settings.min_size]
+            )
+            parts.append(Part(pose.x, pose.y, pose.angle, pose.score, judgement.whole))
+            faults |= dict.fromkeys(judgement.faults)
+            gains.append(judgement.gain)
+        if most := self.settings.most_leftover:
+            amount, box = self.leftover(levels, places, float(np.median(gains)))
+            tables += [Defects([box], [STRAY], [score_of(amount / most)])] if amount > _NEAR_MISS * most else []
+        return Findings(Defects.concatenate(tables), tuple(parts), tuple(faults))
+
+    def leftover(self, levels: list[Image], places: list[list[Found]], gain: float) -> Leftover:
+        return leftover(places[0][0].variant, levels, [found.outline for rivals in places for found in rivals], gain)
+
+    def _faults_of_empty(self, grey: Image) -> tuple[str, ...]:
+        """With no part in view, the scene is empty if it is lit like the background, and otherwise at fault."""
+        frame, template = frame_stats(grey), self.variants[0].template
+        ground = template.tones[1] if template.solid.any() else template.level
+        if frame.exposure <= max(0.25 * min(ground, template.level), 0.5):
+            return ("the frame is black or far too dark: check the light and the exposure",)
+        if frame.clipped > 0.9 and ground < 245:
+            return ("the frame is blown out: check the light and the exposure",)
+        return ()
+
+
+def _badness(judged: tuple[Judgement, Pose]) -> float:
+    return float(judged[0].candidates.scores.max(initial=0)) + len(judged[0].faults)
+
+
+def _overlap(one: Found, other: Found, share: float) -> bool:
+    """Return whether two parts' middles are nearer than a share of their mean size."""
+    (low, high), (other_low, other_high) = ((found.outline.min(0), found.outline.max(0)) for found in (one, other))
+    return bool((np.abs(low + high - other_low - other_high) < share * (high - low + other_high - other_low)).all())

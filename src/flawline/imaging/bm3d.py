@@ -1,0 +1,210 @@
+"""BM3D denoising (Dabov, Foi, Katkovnik and Egiazarian, 2007), with groups of eight 8x8 blocks and the DCT on each axis.
+
+All groups of a row of reference blocks are filtered together, with the group as the innermost axis, so that every
+loop runs on vectors. A stack is (block, y, x, group).
+"""
+
+import cv2
+import numpy as np
+
+from flawline.core.parallel import map_in_order, usable_cores
+from flawline.core.types import Array, Image
+from flawline.imaging.jit import compiled
+
+_SIDE = 8
+_STEP = 4
+_REACH = 7
+_LANES = 16
+"""The offsets along a row that are compared at once, from -_REACH on."""
+_GROUPS = 32
+_HARD_SIGMAS = 2.7
+_PAD = 12
+_DCT = cv2.dct(np.eye(_SIDE, dtype=np.float32), flags=cv2.DCT_ROWS).T.copy()
+_WINDOW = np.outer(np.kaiser(_SIDE, 2), np.kaiser(_SIDE, 2)).astype(np.float32)
+
+
+@compiled
+def _cell_distances(image: Array, top: int, cells: Array) -> None:
+    """Fill (offset, column) with the squared differences between a row of 4x4 cells and their shifted selves."""
+    width = 4 * cells.shape[1]
+    sums = np.empty(width, np.float32)
+    a, b, c, d = image[top, _PAD:], image[top + 1, _PAD:], image[top + 2, _PAD:], image[top + 3, _PAD:]
+    for offset in range(len(cells)):
+        y, x = top + offset // _LANES - _REACH, _PAD + offset % _LANES - _REACH
+        e, f, g, h, own = image[y, x:], image[y + 1, x:], image[y + 2, x:], image[y + 3, x:], cells[offset]
+        for k in range(width):
+            p, q, r, s = a[k] - e[k], b[k] - f[k], c[k] - g[k], d[k] - h[k]
+            sums[k] = p * p + q * q + r * r + s * s
+        for k in range(len(own)):
+            own[k] = sums[4 * k] + sums[4 * k + 1] + sums[4 * k + 2] + sums[4 * k + 3]
+
+
+@compiled
+def _match(upper: Array, lower: Array, keys: Array) -> None:
+    """Fill (8, column) with the nearest blocks' keys: the bits of the distance, with the offset in the lowest eight."""
+    count = keys.shape[1]
+    distances, keys[:] = np.empty(count, np.float32), 2**31 - 1
+    new = distances.view(np.int32)
+    for offset in range(len(upper)):
+        above, below = upper[offset], lower[offset]
+        for k in range(count):
+            distances[k] = above[k] + above[k + 1] + below[k] + below[k + 1] + np.float32(1)
+        # The reference block itself must come first, also where all distances are nil.
+        mask = np.int32(0 if offset == _REACH * _LANES + _REACH else ~255)
+        for k in range(count):
+            new[k] = (new[k] & mask) | np.int32(offset)
+        for rank in range(_SIDE):
+            kept = keys[rank]
+            for k in range(count):
+                kept[k], new[k] = min(kept[k], new[k]), max(kept[k], new[k])
+
+
+@compiled
+def _along(source: Array, target: Array, matrix: Array, outer: int) -> None:
+    """Multiply one axis of a flat stack, the one that has `outer` places before it, by an 8x8 matrix."""
+    before, after = source.reshape(outer, _SIDE, -1), target.reshape(outer, _SIDE, -1)
+    for place in range(outer):
+        rows = before[place]
+        s0, s1, s2, s3, s4, s5, s6, s7 = rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6], rows[7]
+        for row in range(_SIDE):
+            m0, m1, m2, m3, m4, m5, m6, m7 = matrix[row]
+            own = after[place, row]
+            for k in range(len(own)):
+                own[k] = (
+                    m0 * s0[k]
+                    + m1 * s1[k]
+                    + m2 * s2[k]
+                    + m3 * s3[k]
+                    + m4 * s4[k]
+                    + m5 * s5[k]
+                    + m6 * s6[k]
+                    + m7 * s7[k]
+                )
+
+
+@compiled
+def _transform(source: Array, target: Array, matrix: Array) -> None:
+    """Transform all three axes into `target`; `source` is overwritten."""
+    _along(source, target, matrix, 1)
+    _along(target, source, matrix, _SIDE)
+    _along(source, target, matrix, _SIDE * _SIDE)
+
+
+@compiled
+def _gather(image: Array, corners: Array, stack: Array) -> None:
+    flat, width = image.reshape(-1), np.uint32(image.shape[1])
+    for block in range(_SIDE):
+        for group in range(_GROUPS):
+            for y in range(_SIDE):
+                start, place = (
+                    np.uint32(corners[block, group] + y * width),
+                    np.uint32((block * _SIDE + y) * _SIDE * _GROUPS + group),
+                )
+                for x in range(_SIDE):
+                    stack[np.uint32(place + x * _GROUPS)] = flat[np.uint32(start + x)]
+
+
+@compiled
+def _scatter(stack: Array, corners: Array, trust: Array, sums: Array, weights: Array) -> None:
+    """Add the blocks to `sums`, and their weights at their corners alone: the window is applied to those once, later."""
+    flat, width = sums.reshape(-1), np.uint32(sums.shape[1])
+    for block in range(_SIDE):
+        for group in range(_GROUPS):
+            own = trust[group]
+            weights.reshape(-1)[corners[block, group]] += own
+            for y in range(_SIDE):
+                start, place = (
+                    np.uint32(corners[block, group] + y * width),
+                    np.uint32((block * _SIDE + y) * _SIDE * _GROUPS + group),
+                )
+                for x in range(_SIDE):
+                    flat[np.uint32(start + x)] += own * _WINDOW[y, x] * stack[np.uint32(place + x * _GROUPS)]
+
+
+@compiled
+def _shrink(spectrum: Array, pilot: Array, sigma: float, wiener: bool, trust: Array) -> None:
+    """Threshold or Wiener-filter the groups' spectra, all but their means; a group that keeps less noise weighs more."""
+    values, guides = spectrum.reshape(-1, _GROUPS), pilot.reshape(-1, _GROUPS)
+    kept, limit, variance = np.ones(_GROUPS, np.float32), np.float32(_HARD_SIGMAS * sigma), np.float32(sigma * sigma)
+    for row in range(1, len(values)):
+        own, guide = values[row], guides[row]
+        for k in range(len(own)):
+            power = guide[k] * guide[k]
+            share = power / (power + variance) if wiener else np.float32(abs(own[k]) > limit)
+            own[k] *= share
+            kept[k] += share * share
+    trust[:] = 1 / kept
+
+
+@compiled
+def _filter_rows(
+    noisy: Array, guide: Array, sigma: float, wiener: bool, first: int, last: int, stride: int
+) -> tuple[Array, Array]:
+    """Filter the reference blocks in the rows of cells from `first` to before `last`, every `stride` cells."""
+    sums, weights = np.zeros_like(noisy), np.zeros_like(noisy)
+    cells = (noisy.shape[1] - 2 * _PAD) // _STEP
+    upper, lower = (
+        np.empty(((2 * _REACH + 1) * _LANES, cells), np.float32),
+        np.empty(((2 * _REACH + 1) * _LANES, cells), np.float32),
+    )
+    keys, corners, trust = (
+        np.empty((_SIDE, cells - 1), np.int32),
+        np.empty((_SIDE, _GROUPS), np.int64),
+        np.empty(_GROUPS, np.float32),
+    )
+    stacks = np.zeros((3, _SIDE**3 * _GROUPS), np.float32)
+    stack, spectrum, pilot = stacks[0], stacks[1], stacks[2]
+    forward, inverse = _DCT.copy(), _DCT.T.copy()
+    for row in range(first, last, stride):
+        top = _PAD + _STEP * row
+        upper, lower = lower, upper
+        if row == first or stride > 1:
+            _cell_distances(guide, top, upper)
+        _cell_distances(guide, top + _STEP, lower)
+        _match(upper, lower, keys)
+        for start in range(0, cells - 1, _GROUPS * stride):
+            for group in range(_GROUPS):
+                column = min(start + group * stride, cells - 2)
+                for block in range(_SIDE):
+                    offset = keys[block, column] & 255
+                    y, x = top + offset // _LANES - _REACH, _PAD + _STEP * column + offset % _LANES - _REACH
+                    corners[block, group] = y * noisy.shape[1] + x
+            if wiener:
+                _gather(guide, corners, stack)
+                _transform(stack, pilot, forward)
+            _gather(noisy, corners, stack)
+            _transform(stack, spectrum, forward)
+            _shrink(spectrum, pilot, sigma, wiener, trust)
+            _transform(spectrum, stack, inverse)
+            _scatter(stack, corners, trust, sums, weights)
+    return sums, weights
+
+
+def _step(noisy: Array, guide: Array, sigma: float, wiener: bool, stride: int) -> Array:
+    rows = (noisy.shape[0] - 2 * _PAD) // _STEP - 1
+    share = 2 * -(-rows // (2 * max(usable_cores(), rows // 128)))
+
+    def band(first: int) -> tuple[slice, tuple[Array, Array]]:
+        last = min(first + share, rows)
+        own = slice(_STEP * first, _STEP * (last + 1) + 2 * _PAD)
+        return own, _filter_rows(noisy[own], guide[own], sigma, wiener, 0, last - first, stride)
+
+    sums, weights = np.zeros_like(noisy), np.zeros_like(noisy)
+    for own, (band_sums, band_weights) in map_in_order(band, range(0, rows, share), ahead=1):
+        sums[own] += band_sums
+        weights[own] += band_weights
+    weights = cv2.filter2D(weights, -1, _WINDOW, anchor=(_SIDE - 1, _SIDE - 1), borderType=cv2.BORDER_CONSTANT)
+    return np.divide(sums, weights, out=noisy.copy(), where=weights > 1e-5)
+
+
+def bm3d(grey: Image, sigma: float, *, quick: bool = False) -> Array:
+    """Return a grey image with white noise of standard deviation `sigma` removed, as float32.
+
+    The first step thresholds the groups' spectra; the second Wiener-filters them, guided by the first.
+    `quick` takes a quarter of the reference blocks in both.
+    """
+    height, width = grey.shape
+    padding = (_PAD, _PAD + -height % _SIDE), (_PAD, _PAD + -width % _SIDE)
+    noisy = np.pad(grey.astype(np.float32), padding, "symmetric")
+    basic = _step(noisy, noisy, float(sigma), False, 1 + quick)
+    return _step(noisy, basic, max(float(sigma), 1e-3), True, 1 + quick)[_PAD : _PAD + height, _PAD : _PAD + width]

@@ -1,0 +1,143 @@
+"""Making a golden-part model of taught parts, and of what the teaching scenes showed beside them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field, ValidationError
+
+from flawline.core.decide import Rules
+from flawline.core.errors import FlawlineError
+from flawline.core.progress import Progress
+from flawline.core.settings import Settings, first_complaint
+from flawline.core.types import Array
+from flawline.golden.model import GoldenModel, GoldenSettings
+from flawline.golden.part import GoldenPart
+from flawline.golden.template import cut_patch
+from flawline.imaging.light import GreyMap
+from flawline.learning.rigid import MOST_PATCHES, Shot, Sighting, add_to_part, draft_of, teach_part
+from flawline.modelfile.archive import provenance
+
+_STRAY = 0.3
+"""Leftovers of this share of a part, beyond what the teaching scenes held, are a part that went wrong."""
+_MOST_ADDED = 200
+
+
+class Wishes(Settings):
+    """What the user has set; None leaves it to the images, or as it was."""
+
+    tolerance: float | None = Field(None, ge=0, le=100)
+    sensitivity: float | None = Field(None, gt=0, le=100)
+    min_size: float | None = Field(None, ge=0)
+    parts: int | None = Field(None, ge=1)
+    allow_strays: bool = False
+
+    @classmethod
+    def checked(cls, **values: Any) -> "Wishes":
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            raise FlawlineError("teach", first_complaint(error), "See `flawline teach --help`") from error
+
+    @property
+    def pixels(self) -> int | None:
+        return None if self.tolerance is None else math.ceil(self.tolerance)
+
+
+def _spread(shots: Sequence[Shot], progress: Progress) -> list[Shot]:
+    if len(shots) > MOST_PATCHES:
+        progress.say(
+            f"A rigid part needs no more than {MOST_PATCHES} images: using that many, spread over the {len(shots)}."
+        )
+    return [shots[index] for index in np.unique(np.linspace(0, len(shots) - 1, MOST_PATCHES).astype(int))]
+
+
+def teach_golden(
+    shots: Sequence[Shot],
+    region: Array | None,
+    grey_map: GreyMap,
+    method: Literal["aligned", "contour"],
+    wishes: Wishes,
+    progress: Progress,
+) -> GoldenModel:
+    shots = _spread(shots, progress)
+    part, names = teach_part(shots, region, wishes.pixels, progress)
+    settings = GoldenSettings(method=method, variants=(part.settings,), grey_map=grey_map, most_leftover=_STRAY)
+    used = [shot for shot in shots if shot.name in names]
+    model, counts = _with_scenes(settings, [part], used, wishes, provenance(images=len(used)))
+    if wishes.parts is None and len(counts) > 1 and len(set(counts)) == 1:
+        model.rules = Rules(min_parts=counts[0])
+    width, height = np.ptp(part.outline, axis=0).round().astype(int) + 1
+    what = (
+        "the part and its rim"
+        if region is None and part.template.solid.any()
+        else "all of the image"
+        if region is None
+        else "all of the marked region"
+    )
+    progress.say(
+        f"Taught a part of {width}x{height} px from {len(used)} of {len(shots)} images. The model compares {what},"
+    )
+    progress.say(
+        f"lets an edge move by {part.template.tolerance} px, and expects at least {model.rules.min_parts} in each image."
+    )
+    return model
+
+
+def add_to_golden(
+    model: GoldenModel, shots: Sequence[Shot], region: Array | None, variant: bool, wishes: Wishes, progress: Progress
+) -> GoldenModel:
+    """Return the model with the images taken in: as a new variant, or each into the variant that it fits best."""
+    variants = list(model.variants)
+    if variant:
+        part, names = teach_part(shots := _spread(shots, progress), region, wishes.pixels, progress)
+        variants.append(part)
+        shots = [shot for shot in shots if shot.name in names]
+    elif region is not None or wishes.tolerance is not None:
+        raise FlawlineError("--add", "keeps the model's region and tolerance", "Teach a new model to change them")
+    else:
+        new: list[list[Sighting]] = [[] for _ in variants]
+        for shot in shots:
+            sighted = [draft_of(own).sight(shot, 0.6) for own in variants]
+            if not any(sighted):
+                raise FlawlineError(
+                    shot.name, "does not show the whole taught part", "For another face or product, pass --variant"
+                )
+            best = max(range(len(variants)), key=lambda index: sighted[index][0].score if sighted[index] else 0)
+            new[best] += sighted[best]
+        if max(len(own.patches) + len(more) for own, more in zip(variants, new, strict=True)) > _MOST_ADDED:
+            raise FlawlineError("--add", f"would take the model past {_MOST_ADDED} parts", "Teach a new model")
+        variants = [add_to_part(own, more) if more else own for own, more in zip(variants, new, strict=True)]
+    settings = model.settings.model_copy(
+        update={"variants": tuple(own.settings for own in variants), "rules": model.rules}
+    )
+    progress.say(f"Added {len(shots)} images. The model has {len(variants)} variants of the part.")
+    return _with_scenes(settings, variants, shots, wishes, provenance(images=model.provenance["images"] + len(shots)))[
+        0
+    ]
+
+
+def _with_scenes(
+    settings: GoldenSettings,
+    variants: Sequence[GoldenPart],
+    shots: Sequence[Shot],
+    wishes: Wishes,
+    facts: dict[str, Any],
+) -> tuple[GoldenModel, list[int]]:
+    """Return the model with room for whatever else the good scenes show, and how many parts each holds."""
+    model, counts, most = GoldenModel(settings, variants, facts), [], settings.most_leftover
+    for shot in shots:
+        levels = model.pyramid(working := shot.working())
+        if not (places := model.places(levels)):
+            raise FlawlineError(shot.name, "shows no closed contour that can be matched", "Use --method aligned")
+        counts.append(len(places))
+        part, pose, _ = places[0][0]
+        gain = part.template.difference(
+            cut_patch(working, pose, np.array(part.settings.anchor), part.template.size)
+        ).gain
+        most = most and max(most, _STRAY + 1.2 * model.leftover(levels, places, gain).amount)
+    changes = wishes.model_dump(include={"sensitivity", "min_size"}, exclude_none=True)
+    changes |= {"most_leftover": None if wishes.allow_strays else most}
+    changes |= {"rules": Rules(min_parts=wishes.parts)} if wishes.parts else {}
+    return GoldenModel(settings.model_copy(update=changes), variants, facts), counts

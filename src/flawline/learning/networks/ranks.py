@@ -1,0 +1,33 @@
+"""The device to train on, and the other processes when torchrun has started several."""
+
+import atexit
+import os
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, distributed
+
+
+class Ranks:
+    def __init__(self) -> None:
+        self.rank, self.count = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        cuda = torch.cuda.is_available()
+        self.device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if cuda else torch.device("cpu")
+        if self.count > 1 and not distributed.is_initialized():
+            distributed.init_process_group("nccl" if cuda and distributed.is_nccl_available() else "gloo")
+            atexit.register(distributed.destroy_process_group)
+
+    def mean(self, tensors: list[Tensor]) -> list[Tensor]:
+        """Return each tensor's mean over the processes."""
+        if self.count == 1:
+            return tensors
+        distributed.all_reduce(flat := torch.cat([tensor.reshape(-1) for tensor in tensors]))
+        pieces = (flat / self.count).split([tensor.numel() for tensor in tensors])
+        return [piece.view(tensor.shape) for piece, tensor in zip(pieces, tensors, strict=True)]
+
+    def agree(self, values: Sequence[float]) -> list[float]:
+        """Return the first process's values, so that all keep one schedule although their clocks differ."""
+        if self.count == 1:
+            return list(values)
+        distributed.broadcast(shared := torch.tensor(values, dtype=torch.float64, device=self.device), 0)
+        return shared.tolist()

@@ -1,0 +1,1 @@
+"""Finding a taught part at any position and angle."""
