@@ -25,7 +25,7 @@ def install() -> None:
     print(f"Installing Flawline into {ENVIRONMENT}; this happens once.", file=sys.stderr)
     if not any(SCRIPTS.glob("pip*")):
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
-    pip = [SCRIPTS / "python", "-m", "pip", "install", "--quiet", "--editable", ".[train,dev]"]
+    pip = [SCRIPTS / "python", "-m", "pip", "install", "--quiet", "--editable", ".[train,cluster,station,basler,dev]"]
     if subprocess.call(pip, cwd=ROOT, stdout=sys.stderr):
         sys.exit("The installation failed: see pip's message above.")
     stamp.write_bytes(wanted)

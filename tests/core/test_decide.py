@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from flawline.core.decide import Rules, decide
+from flawline.core.decide import decide
 from flawline.core.defects import Defects
 from flawline.core.inspection import Part
+from flawline.core.rules import Rules
 
 
 def marks(*scores, parts=None):

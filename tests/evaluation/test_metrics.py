@@ -6,7 +6,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from flawline import Defects, FlawlineError
-from flawline.core.decide import Rules, decide, not_inspected
+from flawline.core.decide import decide, not_inspected
+from flawline.core.rules import Rules
 from flawline.core.sample import Sample
 from flawline.evaluation.metrics import measure
 from flawline.evaluation.statistics import auroc, wilson_interval

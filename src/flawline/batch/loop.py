@@ -1,30 +1,85 @@
-"""Inspecting many images at once."""
+"""Inspecting many images at once, on this machine's cores or on a cluster's."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
+from flawline.batch.journal import Journal
 from flawline.core.decide import not_inspected
 from flawline.core.inspection import Inspection, Inspector
-from flawline.core.parallel import map_in_order
+from flawline.core.parallel import map_in_order, usable_cores
 from flawline.core.progress import SILENT, Progress
 from flawline.core.types import PathLike
+from flawline.imaging.decode import read_picture
 from flawline.imaging.twins import Twins
 
 
-def inspect_safely(model: Inspector, image: PathLike, reference: PathLike | None) -> Inspection:
-    """Return an `error` for whatever goes wrong with one image, lack of memory included, so that a batch goes on."""
-    try:
-        return model.inspect(image, reference=reference)
-    except Exception as error:
-        return replace(not_inspected(f"{image}: inspection failed ({error!r})"), image=str(image))
+class Job(NamedTuple):
+    image: str
+    reference: PathLike | None
+
+
+class Workers(NamedTuple):
+    """Where jobs run. `pack` turns a job into what `work` takes there."""
+
+    executor: Executor
+    width: int
+    work: Callable[[Any], Inspection]
+    pack: Callable[[Job], Any]
+
+
+def failure(image: object, error: BaseException) -> Inspection:
+    """Whatever goes wrong with one image, lack of memory included, is that image's `error`, and the batch goes on."""
+    return not_inspected(f"{image}: inspection failed ({error!r})")
+
+
+@contextmanager
+def local_workers(model: Inspector) -> Iterator[Workers]:
+    with ThreadPoolExecutor(usable_cores()) as threads:
+        yield Workers(
+            threads, usable_cores(), lambda job: model.inspect(job.image, reference=job.reference), lambda job: job
+        )
 
 
 def inspect_images(
-    model: Inspector, images: Sequence[PathLike], reference: PathLike | None = None, progress: Progress = SILENT
+    model: Inspector,
+    images: Sequence[PathLike],
+    reference: PathLike | None = None,
+    progress: Progress = SILENT,
+    *,
+    journal: Journal | None = None,
+    scheduler: str | None = None,
 ) -> Iterator[Inspection]:
-    """Yield one result for each image, in order, using every core. Load the model with `threads=1` for this."""
+    """Yield one result for each image, in order, using every core. Load the model with `threads=1` for this.
+
+    Results that a `journal` already holds are not made again. `scheduler` is the address of a Dask cluster.
+    """
     twins = None if reference is None else Twins(reference)
-    results = map_in_order(lambda image: inspect_safely(model, image, twins.of(image) if twins else None), images)
-    for done, result in enumerate(results, 1):
-        progress.advance("Inspecting", done / len(images))
-        yield result
+    names = [os.fspath(image) for image in images]
+    known = [bool(journal and journal.holds(name)) for name in names]
+    with ExitStack() as stack:
+        if scheduler:
+            from flawline.batch.cluster import cluster_workers
+
+            workers = Workers(*stack.enter_context(cluster_workers(model, scheduler)))
+        else:
+            workers = stack.enter_context(local_workers(model))
+        jobs = (
+            Job(name, twins.of(name) if twins else None) for name, done in zip(names, known, strict=True) if not done
+        )
+        results = map_in_order(
+            workers.work, map(workers.pack, jobs), workers.executor, workers.width, on_error=lambda error: error
+        )
+        stack.callback(results.close)
+        for count, (name, done) in enumerate(zip(names, known, strict=True), 1):
+            made = journal.result(name) if journal and done else next(results)
+            result = failure(name, made) if isinstance(made, BaseException) else made
+            result = replace(result, image=name, picture=partial(read_picture, name) if result.size else None)
+            if journal and not done:
+                journal.add(result)
+            progress.advance("Inspecting", count / len(names))
+            yield result

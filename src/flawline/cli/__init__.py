@@ -7,12 +7,21 @@ from collections.abc import Sequence
 
 import typer
 
-from flawline.cli import data, demo, judge, learn
+from flawline.cli import data, demo, judge, learn, setup
 from flawline.cli.terminal import ERROR, say
 from flawline.core.errors import FlawlineError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
-for _command in (demo.demo, data.check, learn.train, learn.teach, judge.inspect, judge.evaluate):
+for _command in (
+    demo.demo,
+    data.check,
+    learn.train,
+    learn.teach,
+    judge.inspect,
+    judge.evaluate,
+    setup.calibrate,
+    setup.recipe,
+):
     app.command()(_command)
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from contextlib import closing, nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -33,14 +34,18 @@ def inspect(
     as_json: options.Json = False,
     min_score: options.MinScore = None,
     reference: options.Reference = None,
+    mm_per_px: options.MmPerPx = None,
     report: options.Report = None,
     stages: Annotated[bool, Option("--stages", help="With --report: show each stage of the contour method.")] = False,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Write the results as CSV.")] = None,
     export: Annotated[
         tuple[str, Path] | None, Option(metavar="FORMAT DIR", help="Write the results as coco, yolo or labelme labels.")
     ] = None,
+    resume: Annotated[Path | None, Option(metavar="FILE", help="Keep a journal, and go on from it.")] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Inspect on this Dask cluster.")] = None,
 ) -> None:
     """Inspect images, and print a line for each."""
+    from flawline.batch.journal import Journal
     from flawline.batch.loop import inspect_images
     from flawline.cli.outputs import with_outputs
     from flawline.core.parallel import usable_cores
@@ -50,12 +55,13 @@ def inspect(
     if stages and not report:
         raise FlawlineError("--stages", "needs a report", "Pass --report DIR as well")
     files = list_images(images, skip=[report, export[1] if export else None])
-    inspector = load(model, min_score=min_score, threads=max(1, usable_cores() // len(files)))
+    inspector = load(model, min_score=min_score, mm_per_px=mm_per_px, threads=max(1, usable_cores() // len(files)))
     verdicts = Counter[str]()
-    with progress_shown() as progress:
-        for result in with_outputs(
-            inspect_images(inspector, files, reference, progress), model.name, report, csv, export
-        ):
+    run_with = f"{inspector.identity} {min_score} {mm_per_px} {reference and reference.resolve()}"
+    journal = Journal(resume, run_with, inspector.rules) if resume else None
+    with progress_shown() as progress, closing(journal) if journal else nullcontext():
+        results = inspect_images(inspector, files, reference, progress, journal=journal, scheduler=scheduler)
+        for result in with_outputs(results, model.name, report, csv, export):
             verdicts[result.verdict] += 1
             line = f"{result.verdict:5} {result.score:.2f}  {result.image}  {'; '.join(result.reasons)}".rstrip()
             print(json.dumps(result.to_dict()) if as_json else plain(line), flush=True)
@@ -73,6 +79,7 @@ def evaluate(
     as_json: options.Json = False,
     min_score: options.MinScore = None,
     reference: options.Reference = None,
+    mm_per_px: options.MmPerPx = None,
     report: options.Report = None,
     split: Annotated[Split | None, Option(help="By default test, else val, else all that is not train.")] = None,
     good: options.Good = None,
@@ -88,7 +95,7 @@ def evaluate(
     from flawline.evaluation.metrics import measure
     from flawline.recipes.load import load
 
-    inspector = load(model, min_score=min_score, threads=1)
+    inspector = load(model, min_score=min_score, mm_per_px=mm_per_px, threads=1)
     dataset = read_dataset(data, good=good or (), images=images, unlabelled_are_good=unlabelled_are_good)
     if not (samples := for_evaluation(dataset.samples, split)):
         remedy = "Give labels, or folders named good and bad; `flawline check` shows the splits"

@@ -14,6 +14,7 @@ Reference = Annotated[
     Path | None, Option(metavar="DIR", help="Good twins under the images' names, or one golden image.")
 ]
 MinScore = Annotated[float | None, Option(metavar="S", help="Replace the model's threshold, from 0 to 1.")]
+MmPerPx = Annotated[float | None, Option(metavar="F", help="The scale, for sizes in millimetres.")]
 Good = Annotated[list[Path] | None, Option(metavar="DIR", help="Add good images to the data; may be repeated.")]
 Images = Annotated[Path | None, Option(metavar="DIR", help="Where the images lie, if apart from their labels.")]
 UnlabelledAreGood = Annotated[bool, Option("--unlabelled-are-good", help="Take images with no label file as good.")]

@@ -1,6 +1,7 @@
 """Defects as NumPy columns, for truth and for predictions alike."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
@@ -23,16 +24,36 @@ class Defect:
     box: tuple[float, float, float, float]
     mask: Mask | None
     part: int
+    length_px: float | None
+    width_px: float | None
+    area_px: float | None
+    length_mm: float | None
+    width_mm: float | None
+    area_mm2: float | None
+
+    def to_dict(self) -> dict[str, Any]:
+        sizes = {
+            name: round(size, 4 if "mm" in name else 1)
+            for name in SIZE_NAMES
+            if (size := getattr(self, name)) is not None
+        }
+        return {
+            "label": self.label,
+            "score": round(self.score, 4),
+            "box": [round(value, 2) for value in self.box],
+            **sizes,
+        }
 
 
 class Defects:
     """A sliceable table of defects.
 
     `boxes` is (N, 4); `labels` holds class names; `scores` run from 0 to 1 and are 1 for truth;
-    `masks` holds a `Mask` or None; `parts` holds the index of the part each lies on, or `NO_PART`.
+    `masks` holds a `Mask` or None; `parts` holds the index of the part each lies on, or `NO_PART`;
+    `sizes` is (N, 6) as `SIZE_NAMES` says, NaN if unmeasured; `zones` holds its share in each named zone, or None.
     """
 
-    __slots__ = ("boxes", "labels", "masks", "parts", "scores")
+    __slots__ = ("boxes", "labels", "masks", "parts", "scores", "sizes", "zones")
 
     def __init__(
         self,
@@ -41,6 +62,8 @@ class Defects:
         scores: ArrayLike | None = None,
         masks: Sequence[Mask | None] | Array | None = None,
         parts: ArrayLike | None = None,
+        sizes: Array | None = None,
+        zones: Sequence[Mapping[str, float] | None] | Array | None = None,
     ) -> None:
         self.boxes: Boxes = np.asarray(boxes, np.float64).reshape(-1, 4)
         count = len(self.boxes)
@@ -48,11 +71,13 @@ class Defects:
         self.scores: Array = np.ones(count) if scores is None else np.asarray(scores, np.float64)
         self.masks: Array = np.empty(count, object) if masks is None else np.asarray(masks, object)
         self.parts: Array = np.full(count, NO_PART) if parts is None else np.asarray(parts, np.int64)
-        if not count == len(self.labels) == len(self.scores) == len(self.masks) == len(self.parts):
+        self.sizes: Array = np.full((count, len(SIZE_NAMES)), np.nan) if sizes is None else sizes
+        self.zones: Array = np.empty(count, object) if zones is None else np.asarray(zones, object)
+        if {*map(len, self._columns())} != {count}:
             raise ValueError("every column of Defects needs one entry for each box")
 
     def _columns(self) -> tuple[Array, ...]:
-        return self.boxes, self.labels, self.scores, self.masks, self.parts
+        return self.boxes, self.labels, self.scores, self.masks, self.parts, self.sizes, self.zones
 
     @classmethod
     def concatenate(cls, tables: Sequence["Defects"]) -> "Defects":
@@ -76,8 +101,9 @@ class Defects:
     def __getitem__(self, index: slice | Array) -> "Defects": ...
     def __getitem__(self, index: int | slice | Array) -> "Defect | Defects":
         if isinstance(index, int | np.integer):
-            box, label, score, mask, part = (column[index] for column in self._columns())
-            return Defect(str(label), float(score), tuple(box.tolist()), mask, int(part))
+            box, label, score, mask, part, sizes, _ = (column[index] for column in self._columns())
+            known = (None if math.isnan(size) else size for size in sizes.tolist())
+            return Defect(str(label), float(score), tuple(box.tolist()), mask, int(part), *known)
         return Defects(*(column[index] for column in self._columns()))
 
     def __iter__(self) -> Iterator[Defect]:

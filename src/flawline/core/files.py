@@ -10,6 +10,8 @@ from typing import BinaryIO
 from flawline.core.errors import FlawlineError
 from flawline.core.types import PathLike
 
+MAX_SETTINGS_BYTES = 1_000_000
+
 
 @contextmanager
 def _draft_of(path: Path) -> Iterator[Path]:
@@ -52,3 +54,15 @@ def check_writable(path: PathLike) -> None:
     """Raise now, before minutes of work, if `path` could not be written."""
     with _draft_of(Path(path)) as draft:
         draft.touch()
+
+
+def read_settings_text(path: Path) -> str:
+    """Return a settings file that a person has typed."""
+    try:
+        if path.stat().st_size > MAX_SETTINGS_BYTES:
+            raise FlawlineError(path, f"is over the limit of {MAX_SETTINGS_BYTES // 10**6} MB", "Name a .toml file")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise FlawlineError(path, "is not UTF-8 text", "Save it as UTF-8") from error
+    except OSError as error:
+        raise FlawlineError(path, f"cannot be read ({error.strerror})", "Check the path") from error

@@ -1,7 +1,7 @@
 """The one result type of every method, and the protocol of whatever produces it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
 
 import cv2
@@ -30,6 +30,29 @@ class Part(Pose):
 
     whole: bool = True
     verdict: Verdict = "error"
+    variant: int = 0
+    outline: Array | None = field(default=None, repr=False, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """A gauge's value on a part, or None if its feature was not found, and the range that passes."""
+
+    name: str
+    part: int
+    value: float | None
+    unit: str
+    low: float
+    high: float
+
+    @property
+    def ok(self) -> bool:
+        return self.value is not None and self.low <= self.value <= self.high
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return f"{self.name} cannot be measured"
+        return f"{self.name} is {self.value:.3f} {self.unit}, {'within' if self.ok else 'outside'} {self.low:g} to {self.high:g}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,22 +64,25 @@ class Findings:
     faults: tuple[str, ...] = ()
     heat: Array | None = None
     """A small uint8 map of scores, 255 for 1, that covers the whole image."""
+    readings: tuple[Reading, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Inspection:
     """What was found in one image.
 
-    `defects` are those that reject it. `candidates` also holds the near misses, and `faults` what kept the image
-    from being inspected, so that `decide` can judge the result again under other rules.
+    `defects` are those that reject it, and `tolerated` those within a recipe's limits. `candidates` also holds the near
+    misses, and `faults` what kept the image from being inspected, so that `decide` can judge it again.
     """
 
     verdict: Verdict
     score: float
     reasons: tuple[str, ...]
     defects: Defects
+    tolerated: Defects = field(repr=False)
     candidates: Defects = field(repr=False)
     parts: tuple[Part, ...] = ()
+    readings: tuple[Reading, ...] = field(default=(), repr=False)
     faults: tuple[str, ...] = field(default=(), repr=False)
     image: str | None = None
     ms: float = 0.0
@@ -74,21 +100,21 @@ class Inspection:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the object that `flawline inspect --json` prints."""
+        tolerated = [defect.to_dict() for defect in self.tolerated]
+        gauges = [asdict(reading) | {"ok": reading.ok} for reading in self.readings]
         return {
             "image": self.image,
             "verdict": self.verdict,
             "score": round(self.score, 4),
             "reasons": list(self.reasons),
             "ms": round(self.ms, 2),
-            "defects": [
-                {"label": d.label, "score": round(d.score, 4), "box": [round(value, 2) for value in d.box]}
-                for d in self.defects
-            ],
+            "defects": [defect.to_dict() for defect in self.defects],
             "parts": [
                 {name: round(getattr(part, name), 3) for name in ("x", "y", "angle", "score")}
                 | {"verdict": part.verdict}
                 for part in self.parts
             ],
+            **{name: own for name, own in (("tolerated", tolerated), ("gauges", gauges)) if own},
         }
 
 

@@ -1,5 +1,6 @@
 """The exact shape of a defect, kept as compactly as it was drawn."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -45,21 +46,37 @@ class Bitmap:
     @classmethod
     def checked(cls, counts: bytes, width: int, height: int) -> "Bitmap":
         """Return a code from outside, once its runs are known to fill the size: pycocotools' C takes that on trust."""
+        mask = cls(counts, width, height)
+        if min(runs := mask._runs(), default=-1) < 0 or sum(runs) != width * height:
+            raise ValueError("a mask's runs do not fill its size")
+        return mask
+
+    def _runs(self) -> list[int]:
+        """Five bits a character, with a sign; from the fourth on, a run is told as its difference from the last but one."""
         runs: list[int] = []
         value = shift = 0
-        for byte in counts:
+        for byte in self.counts:
             if not 48 <= byte < 112 or shift > 30:
                 raise ValueError("a mask's code is damaged")
             value, shift = value | ((byte - 48) & 31) << shift, shift + 5
             if not (byte - 48) & 32:
                 runs.append(value - ((byte - 48) & 16) * 2 ** (shift - 4) + (runs[-2] if len(runs) > 2 else 0))
                 value = shift = 0
-        if shift or min(runs, default=-1) < 0 or sum(runs) != width * height:
-            raise ValueError("a mask's runs do not fill its size")
-        return cls(counts, width, height)
+        return [] if shift else runs
+
+    def pixels(self) -> Array:
+        """Return the (height, width) pixels as 0 and 1."""
+        return pixels_of_runs(self._runs(), self.height, self.width).T
 
     def rle(self) -> dict[str, object]:
         return {"size": [self.height, self.width], "counts": self.counts}
+
+
+def pixels_of_runs(runs: Sequence[int], width: int, height: int) -> Array:
+    """Return (height, width) pixels from the lengths of runs along rows, the first of them background."""
+    if min(runs) < 0 or sum(runs) != width * height:
+        raise ValueError("a mask's runs do not fill its size")
+    return np.repeat((np.arange(len(runs)) % 2).astype(np.uint8), runs).reshape(height, width)
 
 
 Mask: TypeAlias = Polygons | Polyline | Bitmap
@@ -83,10 +100,8 @@ def mask_pixels(mask: Mask, x0: int, y0: int, x1: int, y1: int) -> Array:
     """Return the boolean pixels of `mask` inside the given window of the image."""
     canvas = np.zeros((y1 - y0, x1 - x0), np.uint8)
     if isinstance(mask, Bitmap):
-        from pycocotools.mask import decode
-
         shift = np.array([[1.0, 0, mask.x - x0], [0, 1, mask.y - y0]])
-        return cv2.warpAffine(decode(mask.rle()), shift, canvas.shape[::-1], flags=cv2.INTER_NEAREST) > 0
+        return cv2.warpAffine(mask.pixels(), shift, canvas.shape[::-1], flags=cv2.INTER_NEAREST) > 0
 
     def fixed(points: Array) -> Array:
         # OpenCV puts pixel centres on whole numbers; box coordinates put pixel corners there.

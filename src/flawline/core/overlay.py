@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from flawline.core.inspection import Inspection
 
 COLOURS = {"ok": (26, 152, 80), "ng": (222, 45, 38), "error": (230, 140, 0)}
+_TOLERATED = 40, 110, 200
+_MOST_TAGS = 30
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
@@ -29,11 +31,14 @@ def draw_overlay(image: Image, result: "Inspection") -> Image:
         turn, reach = math.radians(part.angle), 24 * unit
         tip = round(part.x + reach * math.cos(turn)), round(part.y - reach * math.sin(turn))
         cv2.arrowedLine(canvas, (round(part.x), round(part.y)), tip, COLOURS[part.verdict], 2 * line, cv2.LINE_AA)
-    for defect in result.defects:
-        # The frame stands off the box, so that it hides no pixel of a small defect.
-        x0, y0, x1, y1 = np.round(np.add(defect.box, np.array([-3, -3, 2, 2]) * unit)).astype(int).tolist()
-        cv2.rectangle(canvas, (x0, y0), (x1, y1), COLOURS["ng"], line)
-        _tag(canvas, f"{defect.label} {defect.score:.2f}", x0, y0, 0.4 * unit, COLOURS["ng"])
+    for defects, colour in ((result.tolerated, _TOLERATED), (result.defects, COLOURS["ng"])):
+        for rank, defect in reversed(list(enumerate(defects))):
+            # The frame stands off the box, so that it hides no pixel of a small defect.
+            x0, y0, x1, y1 = np.round(np.add(defect.box, np.array([-3, -3, 2, 2]) * unit)).astype(int).tolist()
+            cv2.rectangle(canvas, (x0, y0), (x1, y1), colour, line)
+            length = "" if defect.length_mm is None else f" {defect.length_mm:.2f} mm"
+            if rank < _MOST_TAGS:
+                _tag(canvas, f"{defect.label} {defect.score:.2f}{length}", x0, y0, 0.4 * unit, colour)
     _tag(canvas, result.verdict.upper(), 0, 0, 0.7 * unit, COLOURS[result.verdict])
     return canvas
 

@@ -11,5 +11,7 @@ class Settings(BaseModel):
 
 def first_complaint(error: ValidationError) -> str:
     """Return the first thing wrong as 'key: what is wrong with it'."""
-    first = error.errors()[0]
-    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}".removeprefix(": ")
+    first = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
+    place = " ".join(str(step + 1) if isinstance(step, int) else step for step in first["loc"])
+    what = "this key is unknown" if first["type"] == "extra_forbidden" else first["msg"].removeprefix("Value error, ")
+    return f"{place}: {what}".removeprefix(": ")

@@ -119,7 +119,7 @@ def _write_labelme(samples: Sequence[Sample], folder: Path) -> None:
         shapes: list[dict[str, Any]] = [
             {"label": d.label, "group_id": None, "flags": {}} | _labelme_shape(d) for d in sample.defects
         ]
-        document = {
+        document: dict[str, Any] = {
             "version": "5.5.0",
             "flags": {},
             "shapes": shapes,

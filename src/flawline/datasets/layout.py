@@ -60,17 +60,20 @@ def is_shaped(defects: Defects) -> Array:
     return np.array([shaped(mask) for mask in defects.masks], bool)
 
 
-def choose_scales(defects: Defects, chained: Sequence[str] = ()) -> tuple[float, ...]:
+def choose_scales(defects: Defects, chained: Sequence[str] = (), twin: bool = False) -> tuple[float, ...]:
     """Return falling scales: the first as small as the smallest defects allow, the last fitting the largest box.
 
-    Defects that are learned as chains need fit no level.
+    Defects that are learned as chains need fit no level. Beside a twin, detail is worth more than context.
     """
     sides, sizes = box_sides(defects.boxes), np.sqrt(box_areas(defects.boxes))
     by_class = [sizes[defects.labels == label] for label in set(defects.labels)]
     if min(np.median(sizes) for sizes in by_class) < 6:
         scales = [2.0]
     else:
-        allowed = max(12 / min(np.percentile(sizes, 10) for sizes in by_class), 4 / np.percentile(sides.min(1), 1))
+        allowed = max(
+            (16 if twin else 12) / min(np.percentile(sizes, 10) for sizes in by_class),
+            4 / np.percentile(sides.min(1), 1),
+        )
         scales = [min((scale for scale in _SCALES if scale >= allowed), default=1.0)]
     longest = np.where(np.isin(defects.labels, chained) & is_shaped(defects), 0, sides.max(1))
     while np.percentile(longest, 99) * scales[-1] > 1.15 * LONGEST:
@@ -78,16 +81,16 @@ def choose_scales(defects: Defects, chained: Sequence[str] = ()) -> tuple[float,
     return tuple(scales)
 
 
-def choose_layout(defects: Defects, scales: tuple[float, ...] | None = None) -> Layout:
+def choose_layout(defects: Defects, scales: tuple[float, ...] | None = None, twin: bool = False) -> Layout:
     """Return the layout for a data set's labelled defects, all in one table."""
-    finest = (scales or choose_scales(defects))[0]
+    finest = (scales or choose_scales(defects, (), twin))[0]
     long = defects[(box_sides(defects.boxes).max(1) * finest > LONGEST) & is_shaped(defects)]
     chained = tuple(
         sorted(
             name for name in set(long.labels) if (long.labels == name).sum() >= 0.05 * (defects.labels == name).sum()
         )
     )
-    scales = scales or choose_scales(defects, chained)
+    scales = scales or choose_scales(defects, chained, twin)
     levels = [defects.boxes * scale for scale in scales]
     boxes = np.concatenate([boxes[level_fit(boxes, level) <= 1] for level, boxes in enumerate(levels)])
     boxes = boxes if len(boxes) else levels[-1]

@@ -7,20 +7,17 @@ import numpy as np
 from pydantic import Field
 
 from flawline.core.boxes import box_centres, box_sides, clip_boxes
-from flawline.core.decide import Rules
 from flawline.core.defects import Defects
 from flawline.core.errors import FlawlineError
 from flawline.core.inspection import Findings
-from flawline.core.settings import Settings
-from flawline.core.types import Array, Image, PathLike
+from flawline.core.types import Array, Image
 from flawline.detector.planes import GRID, normalise, padded_batch, pyramid, with_twin
 from flawline.detector.readings import LINK, candidates_of, joined_chains
 from flawline.imaging.frames import FrameLimits, frame_stats
-from flawline.imaging.inspector import Model
-from flawline.imaging.light import GreyMap
+from flawline.imaging.inspector import Model, ModelSettings
 from flawline.imaging.likeness import UNLIKE, signature_distances, signature_of
 from flawline.imaging.tiles import tiles
-from flawline.modelfile.archive import ModelFile, write_model_file
+from flawline.modelfile.archive import ModelFile
 from flawline.modelfile.runtime import open_graph
 
 TILE = 1280
@@ -29,7 +26,7 @@ _SEAM = 8
 """Both tiles answer for a box this near a seam, so that neither can leave it to the other."""
 
 
-class DetectorSettings(Settings):
+class DetectorSettings(ModelSettings):
     classes: tuple[str, ...] = Field(min_length=1)
     scales: tuple[Annotated[float, Field(gt=0, le=4)], ...] = Field(min_length=1, max_length=8)
     """The network looks at the image once at each: the first finds the smallest defects."""
@@ -38,10 +35,8 @@ class DetectorSettings(Settings):
     chained: tuple[str, ...] = ()
     twin: bool = False
     """Whether each image comes with a good twin."""
-    grey_map: GreyMap
     frame: FrameLimits
     likeness_limit: float = 0.0
-    rules: Rules = Rules()
 
     def stacked(self, working: Image, reference: Image | None) -> Image:
         """Return what the network looks at: the working image, and its twin if the model was trained with twins."""
@@ -58,6 +53,7 @@ class Detector(Model):
 
     KIND = "detector"
     LEARNED = "learned."
+    settings: DetectorSettings
 
     def __init__(
         self,
@@ -67,7 +63,7 @@ class Detector(Model):
         provenance: dict[str, Any],
         threads: int | None = None,
     ) -> None:
-        self.settings, self.rules, self.provenance = settings, settings.rules, provenance
+        super().__init__(settings, provenance)
         self.classes, self.arrays, self._graph = settings.classes, arrays, graph
         self.labels = settings.classes
         self._run = open_graph(graph, threads)
@@ -86,21 +82,20 @@ class Detector(Model):
             threads,
         )
 
-    def save(self, path: PathLike) -> None:
-        settings = self.settings.model_copy(update={"rules": self.rules}).model_dump(mode="json")
-        write_model_file(path, ModelFile(self.KIND, settings, self.provenance, {"network": self._graph}, self.arrays))
+    def _members(self) -> tuple[dict[str, bytes], dict[str, Any]]:
+        return {"network": self._graph}, dict(self.arrays)
 
-    def find(self, image: Image, reference: Image | None = None) -> Findings:
+    def find(self, image: Image, reference: Image | None = None, least_score: float | None = None) -> Findings:
         working = self.settings.grey_map.apply(image)
         frame = frame_stats(working)
         if faults := self.settings.frame.faults(frame):
             return Findings(faults=tuple(faults))
-        candidates, signature = self.scan(self.settings.stacked(working, reference), frame.exposure)
+        candidates, signature = self.scan(self.settings.stacked(working, reference), frame.exposure, least_score)
         if not signature_distances(signature, self.arrays["signatures"]).min() <= self.settings.likeness_limit:
             faults = [UNLIKE]
         return Findings(candidates, faults=tuple(faults))
 
-    def scan(self, stacked: Image, exposure: float) -> tuple[Defects, Array]:
+    def scan(self, stacked: Image, exposure: float, least_score: float | None = None) -> tuple[Defects, Array]:
         """Return the candidates in a stacked working image, and the frame's signature."""
         height, width = stacked.shape[:2]
         found, signatures, weights = [], [], []
@@ -128,4 +123,5 @@ class Detector(Model):
                 found.append((clip_boxes(boxes, width, height), scores @ self._chained))
         boxes, scores = map(np.concatenate, zip(*found, strict=True))
         signature = signature_of(np.average(signatures, 0, weights), stacked, exposure)
-        return candidates_of(boxes, scores, self._names, self.rules.least_score), signature
+        least = self.rules.min_score if least_score is None else least_score
+        return candidates_of(boxes, scores, self._names, least), signature

@@ -12,7 +12,8 @@ from flawline.core.sample import Sample
 from flawline.core.types import Array
 from flawline.evaluation.matching import UNMATCHED, match_defects
 
-_GRID = np.linspace(0.1, 0.9, 81)
+_GRID = np.linspace(0.2, 0.8, 61)
+_RESAMPLINGS = 200
 _UNTESTED = 0.3
 
 
@@ -24,19 +25,30 @@ def _passing(scores: Sequence[float] | Array, softness: float) -> Array:
 def choose_threshold(samples: Sequence[Sample], candidates: Sequence[Defects]) -> float:
     """Return the threshold with the best box F, less the escape rate, less half the false-reject rate.
 
-    The fewer the defects, the more each score is blurred, so that the threshold falls in the middle of a gap.
+    It is the mean of the best over resamplings of the physical parts, so that no single part decides. The fewer the
+    defects, the more each score is blurred, so that it falls in the middle of a gap.
     """
-    pairs = list(zip(samples, candidates, strict=True))
-    boxed = [(sample.defects, found) for sample, found in pairs if sample.fully_labelled]
-    truths = sum(len(truth) for truth, _ in boxed)
-    softness = float(np.clip(0.4 / np.sqrt(max(truths, 1)), 0.02, 0.08))
-    scores = [score for _, found in boxed for score in found.scores]
-    hits = [score for truth, found in boxed for score in found.scores[match_defects(found, truth) != UNMATCHED]]
-    merit = 2 * _passing(hits, softness) / (_passing(scores, softness) + max(truths, 1))
-    for status, weight in (("defective", 1.0), ("good", -0.5)):
-        if strongest := [found.scores.max(initial=0) for sample, found in pairs if sample.status == status]:
-            merit += weight * _passing(strongest, softness) / len(strongest)
-    return round(float(_GRID[merit.argmax()]), 2)
+    softness = float(np.clip(0.4 / np.sqrt(max(sum(len(s.defects) for s in samples), 1)), 0.02, 0.08))
+    rows = []
+    for sample, found in zip(samples, candidates, strict=True):
+        boxes = found if sample.fully_labelled else Defects()
+        hits = _passing(boxes.scores[match_defects(boxes, sample.defects) != UNMATCHED], softness)
+        rejected, good = _passing([found.scores.max(initial=0)], softness), np.full(len(_GRID), sample.status == "good")
+        rows.append(
+            [
+                hits,
+                _passing(boxes.scores, softness) + len(sample.defects),
+                rejected * ~good,
+                ~good,
+                rejected * good,
+                good,
+            ]
+        )
+    parts = np.unique([sample.group or str(sample.image) for sample in samples], return_inverse=True)[1]
+    weights = np.random.default_rng(0).exponential(size=(_RESAMPLINGS, parts.max() + 1))[:, parts]
+    hits, boxed, caught, bad, refused, good = np.tensordot(weights, rows, 1).swapaxes(0, 1)
+    merit = 2 * hits / (boxed + 1e-9) + caught / (bad + 1e-9) - 0.5 * refused / (good + 1e-9)
+    return round(float(_GRID[merit.argmax(1)].mean()), 2)
 
 
 @dataclass(frozen=True)

@@ -8,29 +8,27 @@ import numpy as np
 from pydantic import Field
 
 from flawline.core.boxes import box_sides
-from flawline.core.decide import Rules
 from flawline.core.defects import Defects
 from flawline.core.inspection import Findings, Part, Pose
-from flawline.core.settings import Settings
-from flawline.core.types import Array, Image, ImageSource, PathLike
+from flawline.core.rules import Rules
+from flawline.core.types import Array, Image, ImageSource
 from flawline.golden.by_contours import locate_by_contours, taught_shapes
 from flawline.golden.marks import LABELS, STRAY, score_of
 from flawline.golden.part import GoldenPart, Judgement, PartSettings
 from flawline.golden.strays import Leftover, leftover
 from flawline.imaging.decode import read_image
 from flawline.imaging.frames import frame_stats
-from flawline.imaging.inspector import Model
-from flawline.imaging.light import GreyMap, noise_level, to_grey
+from flawline.imaging.inspector import Model, ModelSettings
+from flawline.imaging.light import noise_level, to_grey
 from flawline.locate.locator import LEAST_SCORE, pyramid
-from flawline.modelfile.archive import ModelFile, write_model_file
+from flawline.modelfile.archive import ModelFile
 
 _NEAR_MISS = 0.7
 
 
-class GoldenSettings(Settings):
+class GoldenSettings(ModelSettings):
     method: Literal["aligned", "contour"] = "aligned"
     variants: tuple[PartSettings, ...] = Field(min_length=1)
-    grey_map: GreyMap
     sensitivity: float = Field(1.0, gt=0)
     """Differences on a part count this many times."""
     min_size: float = Field(0.0, ge=0)
@@ -49,14 +47,15 @@ class Found(NamedTuple):
 class GoldenModel(Model):
     KIND = "golden"
     labels = LABELS
+    settings: GoldenSettings
 
     def __init__(self, settings: GoldenSettings, variants: Sequence[GoldenPart], provenance: dict[str, Any]) -> None:
-        self.settings, self.variants, self.provenance = settings, tuple(variants), provenance
-        self.rules = settings.rules
+        super().__init__(settings, provenance)
+        self.variants = tuple(variants)
         self._shapes = [taught_shapes(variant) for variant in variants] if settings.method == "contour" else []
 
     @classmethod
-    def from_file(cls, file: ModelFile) -> "GoldenModel":
+    def from_file(cls, file: ModelFile, threads: int | None = None) -> "GoldenModel":
         settings = GoldenSettings.model_validate(file.settings)
         variants = []
         for index, own in enumerate(settings.variants):
@@ -65,10 +64,8 @@ class GoldenModel(Model):
             variants.append(GoldenPart.from_arrays(own, arrays))
         return cls(settings, variants, file.provenance)
 
-    def save(self, path: PathLike) -> None:
-        settings = self.settings.model_copy(update={"rules": self.rules}).model_dump(mode="json")
-        arrays = {f"{index}.{name}": a for index, own in enumerate(self.variants) for name, a in own.arrays().items()}
-        write_model_file(path, ModelFile(self.KIND, settings, self.provenance, {}, arrays))
+    def _members(self) -> tuple[dict[str, bytes], dict[str, Any]]:
+        return {}, {f"{index}.{name}": a for index, own in enumerate(self.variants) for name, a in own.arrays().items()}
 
     def locate(self, scene: ImageSource, *, min_score: float = LEAST_SCORE) -> list[Pose]:
         """Return the pose of every part, best first.
@@ -101,27 +98,33 @@ class GoldenModel(Model):
                     places.append([found])
         return places
 
-    def find(self, image: Image, reference: Image | None = None) -> Findings:
+    def find(self, image: Image, reference: Image | None = None, least_score: float | None = None) -> Findings:
         working = self.settings.grey_map.apply(image)
         levels = self.pyramid(working)
         if not (places := self.places(levels)):
             return Findings(faults=self._faults_of_empty(levels[0]))
-        noise, threshold = noise_level(levels[0]), min(self.rules.least_score, 0.999)
+        noise, threshold = (
+            noise_level(levels[0]),
+            min(self.rules.min_score if least_score is None else least_score, 0.999),
+        )
         least = min(_NEAR_MISS, threshold / (1 - threshold))
         tables, parts, gains = [], [], []
         faults: dict[str, None] = {}
         for index, rivals in enumerate(places):
             near = [other[0].outline for other in places if other is not rivals and _overlap(other[0], rivals[0], 1.2)]
             judged = [
-                (own.judge(working, levels, pose, noise, near, least, self.settings.sensitivity), pose)
+                own.judge(working, levels, pose, noise, near, least, self.settings.sensitivity)
                 for own, pose, _ in rivals
             ]
-            judgement, pose = min(judged, key=_badness)
+            judgement, (variant, pose, outline) = min(
+                zip(judged, rivals, strict=True), key=lambda pair: _badness(pair[0])
+            )
             found = judgement.candidates
             tables.append(
                 found.replace(parts=[index] * len(found))[box_sides(found.boxes).max(1) >= self.settings.min_size]
             )
-            parts.append(Part(pose.x, pose.y, pose.angle, pose.score, judgement.whole))
+            number = next(number for number, own in enumerate(self.variants) if own is variant)
+            parts.append(Part(pose.x, pose.y, pose.angle, pose.score, judgement.whole, variant=number, outline=outline))
             faults |= dict.fromkeys(judgement.faults)
             gains.append(judgement.gain)
         if most := self.settings.most_leftover:
@@ -143,8 +146,8 @@ class GoldenModel(Model):
         return ()
 
 
-def _badness(judged: tuple[Judgement, Pose]) -> float:
-    return float(judged[0].candidates.scores.max(initial=0)) + len(judged[0].faults)
+def _badness(judgement: Judgement) -> float:
+    return float(judgement.candidates.scores.max(initial=0)) + len(judgement.faults)
 
 
 def _overlap(one: Found, other: Found, share: float) -> bool:

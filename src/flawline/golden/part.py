@@ -26,6 +26,8 @@ _MOST_NOISE = 0.75
 class PartSettings(Settings):
     anchor: tuple[float, float]
     """Where in the template the point lies that poses report."""
+    taught_at: tuple[float, float]
+    """The same point in the taught image."""
     tolerance: int = Field(ge=0, le=100)
     may_hide: float = Field(ge=0, le=1)
     """The share of the body that may lie outside the frame."""

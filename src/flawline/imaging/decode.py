@@ -18,6 +18,7 @@ from flawline.core.errors import FlawlineError
 from flawline.core.files import write_file
 from flawline.core.folders import files_under, natural_key
 from flawline.core.types import Image, ImageSource, PathLike
+from flawline.imaging.light import displayable
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpe", ".jpeg", ".jfif", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff"})
 _LISTED_SUFFIXES = (*IMAGE_SUFFIXES, ".avif", ".dng", ".gif", ".heic", ".jp2", ".jxl", ".raw", ".webp")
@@ -131,8 +132,17 @@ def read_image(source: ImageSource) -> Image:
         return _checked(source, "the array")
     if not isinstance(source, str) and not hasattr(source, "__fspath__"):
         raise FlawlineError(type(source).__name__, "is not an image", "Pass a path or a NumPy array")
-    with _open(source) as file:
-        return decode_image(file.read(), source)
+    return decode_image(read_encoded(source), source)
+
+
+def read_encoded(path: PathLike) -> bytes:
+    with _open(path) as file:
+        return file.read()
+
+
+def read_picture(source: ImageSource) -> Image:
+    """Return an image in 8 bits, for people to look at."""
+    return displayable(read_image(source))
 
 
 def _checked(image: Image, name: object) -> Image:

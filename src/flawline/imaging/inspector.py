@@ -5,38 +5,48 @@ import time
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from flawline.core.decide import Rules, decide, not_inspected
+from flawline.core.decide import decide, not_inspected
 from flawline.core.errors import FlawlineError
 from flawline.core.inspection import Findings, Inspection
+from flawline.core.rules import Rules
+from flawline.core.settings import Settings
 from flawline.core.types import Image, ImageSource, PathLike
-from flawline.imaging.decode import read_image
-from flawline.imaging.light import displayable
+from flawline.imaging.decode import read_image, read_picture
+from flawline.imaging.light import GreyMap
+from flawline.imaging.measure import measured
+from flawline.imaging.scale import Scale
+from flawline.modelfile.archive import ModelFile, write_model_file
 
 
-def _picture(source: ImageSource) -> Image:
-    return displayable(read_image(source))
-
-
-class Model(ABC):
-    """An `Inspector` that reads its input, times itself and turns bad input into an `error`."""
+class Judge(ABC):
+    """An `Inspector` that reads its input, measures, decides, times itself and turns bad input into an `error`."""
 
     rules: Rules
+    scale: Scale | None
     classes: tuple[str, ...] = ()
     """The classes it was trained to name; a taught model has none."""
     labels: tuple[str, ...] = ()
     """Every name that it may give a defect."""
+    identity: str = ""
+    """A hash of the files that it was loaded from."""
 
     def inspect(self, image: ImageSource, *, reference: ImageSource | None = None) -> Inspection:
         """Inspect a file or an array (grey or RGB). `reference` is its good twin, for models trained with twins."""
         start = time.perf_counter()
         try:
             pixels = read_image(image)
-            found = self.find(pixels, None if reference is None else read_image(reference))
-            result = decide(found.candidates, found.parts, self.rules, found.faults)
-            result = replace(
-                result, size=(pixels.shape[1], pixels.shape[0]), heat=found.heat, picture=partial(_picture, image)
+            size = pixels.shape[1], pixels.shape[0]
+            faults = self.scale.faults(size) if self.scale else ()
+            found = (
+                Findings(faults=faults)
+                if faults
+                else self.find(pixels, None if reference is None else read_image(reference))
             )
+            candidates = measured(pixels, found.candidates, self.rules.least_score, self.scale)
+            result = decide(candidates, found.parts, self.rules, found.faults, found.readings)
+            result = replace(result, size=size, heat=found.heat, picture=partial(read_picture, image))
         except FlawlineError as error:
             result = not_inspected(str(error))
         name = os.fspath(image) if isinstance(image, str | os.PathLike) else None
@@ -44,8 +54,44 @@ class Model(ABC):
 
     @abstractmethod
     def find(self, image: Image, reference: Image | None = None) -> Findings:
-        """Return what this method sees in an image from `read_image`."""
+        """Return what is seen in an image from `read_image`."""
+
+
+class ModelSettings(Settings):
+    grey_map: GreyMap
+    rules: Rules = Rules()
+    scale: Scale | None = None
+
+
+class Model(Judge):
+    """A judge that is one .flaw file. It pickles as that file's contents."""
+
+    KIND: str
+    settings: Any
+
+    def __init__(self, settings: ModelSettings, provenance: dict[str, Any]) -> None:
+        self.settings, self.rules, self.scale, self.provenance = settings, settings.rules, settings.scale, provenance
 
     @abstractmethod
+    def find(self, image: Image, reference: Image | None = None, least_score: float | None = None) -> Findings:
+        """Every candidate that reaches `least_score`, by default the model's own threshold, is among the findings."""
+
+    @classmethod
+    @abstractmethod
+    def from_file(cls, file: ModelFile, threads: int | None = None) -> "Model": ...
+
+    @abstractmethod
+    def _members(self) -> tuple[dict[str, bytes], dict[str, Any]]:
+        """Return its graphs and its arrays."""
+
+    def contents(self) -> ModelFile:
+        settings = self.settings.model_copy(update={"rules": self.rules, "scale": self.scale})
+        return ModelFile(self.KIND, settings.model_dump(mode="json", by_alias=True), self.provenance, *self._members())
+
     def save(self, path: PathLike) -> None:
         """Write the model as a .flaw file, atomically."""
+        write_model_file(path, self.contents())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Models are sent to other processes to work one image a core.
+        return self.from_file, (self.contents(), 1)

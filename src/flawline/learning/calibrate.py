@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from flawline.core.decide import Rules, decide
+from flawline.core.decide import decide
 from flawline.core.progress import Progress
+from flawline.core.rules import Rules
 from flawline.core.sample import Sample
 from flawline.core.types import Array
 from flawline.datasets.splits import group_of

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, ValidationError
 
-from flawline.core.decide import Rules
 from flawline.core.errors import FlawlineError
 from flawline.core.progress import Progress
+from flawline.core.rules import Rules
 from flawline.core.settings import Settings, first_complaint
 from flawline.core.types import Array
 from flawline.golden.model import GoldenModel, GoldenSettings
@@ -110,7 +110,7 @@ def add_to_golden(
             raise FlawlineError("--add", f"would take the model past {_MOST_ADDED} parts", "Teach a new model")
         variants = [add_to_part(own, more) if more else own for own, more in zip(variants, new, strict=True)]
     settings = model.settings.model_copy(
-        update={"variants": tuple(own.settings for own in variants), "rules": model.rules}
+        update={"variants": tuple(own.settings for own in variants), "rules": model.rules, "scale": model.scale}
     )
     progress.say(f"Added {len(shots)} images. The model has {len(variants)} variants of the part.")
     return _with_scenes(settings, variants, shots, wishes, provenance(images=model.provenance["images"] + len(shots)))[

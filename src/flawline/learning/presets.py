@@ -35,7 +35,7 @@ class Preset(Settings):
     batch: int | None = None
     """By default as many crops as make some 400,000 pixels."""
     optimiser: Literal["muon", "sgd"] = "muon"
-    rate: float = 6e-3
+    rate: float = 5e-3
     weight_decay: float = 0.05
     steps: int | None = None
     threshold: float | None = None

@@ -55,6 +55,7 @@ class Draft:
     locator: Locator
     template: Template
     anchor: Array
+    taught_at: Array
     body: Array
     may_hide: float
     by_itself: bool
@@ -105,7 +106,7 @@ def first_draft(shot: Shot, region: Array | None, tolerance: int | None, images:
         remedy = "Show the part in focus, and mark it with --roi; for a plain surface use --method appearance"
         raise NotOnePart(shot.name, "is blank: it has no edges to find a part by", remedy)
     may_hide = 0.0 if solid.any() else 0.02 if region is not None else 0.25
-    return Draft(locator, template, anchor_in_patch, cut(body), may_hide, by_itself)
+    return Draft(locator, template, anchor_in_patch, anchor, cut(body), may_hide, by_itself)
 
 
 def _one_of_many(working: Image, silhouette: Array) -> Array:
@@ -176,6 +177,7 @@ def finish_part(
         raise NotOnePart(sightings[1].name, cause, "Teach from one of them, or from more images")
     settings = PartSettings(
         anchor=tuple(draft.anchor.tolist()),
+        taught_at=tuple(draft.taught_at.tolist()),
         tolerance=draft.template.tolerance,
         may_hide=draft.may_hide,
         grain_sigmas=learned.variation.grain_sigmas,
@@ -207,4 +209,12 @@ def add_to_part(part: GoldenPart, new: Sequence[Sighting]) -> GoldenPart:
 
 
 def draft_of(part: GoldenPart) -> Draft:
-    return Draft(part.locator, part.template, np.array(part.settings.anchor), part.body, part.settings.may_hide, False)
+    return Draft(
+        part.locator,
+        part.template,
+        np.array(part.settings.anchor),
+        np.array(part.settings.taught_at),
+        part.body,
+        part.settings.may_hide,
+        False,
+    )

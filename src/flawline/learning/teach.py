@@ -17,7 +17,7 @@ from flawline.imaging.inspector import Model
 from flawline.imaging.light import GreyMap, to_grey
 from flawline.learning.golden import Wishes, add_to_golden, teach_golden
 from flawline.learning.rigid import Shot
-from flawline.recipes.load import load
+from flawline.recipes.load import load_model
 
 METHODS = ("auto", "aligned", "contour")
 Roi = tuple[int, int, int, int]
@@ -48,7 +48,7 @@ def teach(
         tolerance=tolerance, sensitivity=sensitivity, min_size=min_size, parts=parts, allow_strays=allow_strays
     )
     sources = _readable(good, roi is not None or mask is not None, progress)
-    earlier: Any = add_to if add_to is None or isinstance(add_to, Model) else load(add_to)
+    earlier: Any = add_to if add_to is None or isinstance(add_to, Model) else load_model(add_to)
     if variant and earlier is None:
         raise FlawlineError("--variant", "needs a model to add to", "Pass --add as well")
     if earlier is not None and not isinstance(earlier, GoldenModel):

@@ -28,7 +28,7 @@ from flawline.learning.feed import Feed
 from flawline.learning.fit import Fitting, History
 from flawline.learning.presets import Preset, preset_named
 from flawline.modelfile.archive import provenance
-from flawline.recipes.load import load
+from flawline.recipes.load import load_model
 
 USUAL_MINUTES = 10.0
 _FINISH_SECONDS = 2.5
@@ -74,7 +74,7 @@ def train(
     training, held_out = _split(dataset, seed, progress)
     aim.check(held_out)
     labelled = Defects.concatenate([sample.defects for sample in training])
-    classes, layout = tuple(sorted(set(labelled.labels))), _layout(labelled, preset)
+    classes, layout = tuple(sorted(set(labelled.labels))), _layout(labelled, preset, reference is not None)
     progress.say(f"Training on {len(training)} images and holding out {len(held_out)}. Chose {layout.describe()}.")
 
     from flawline.learning.networks.trainer import Trainer
@@ -141,7 +141,7 @@ def train(
 
 
 def _earlier_model(path: PathLike, preset: Preset) -> Detector:
-    model = load(path, threads=1)
+    model = load_model(path, threads=1)
     if not isinstance(model, Detector) or model.provenance.get("preset", {}).get("backbone") != preset.backbone:
         raise FlawlineError(path, "is not a detector of this preset", "Name a model that `flawline train` made with it")
     return model
@@ -161,8 +161,8 @@ def _split(dataset: Dataset, seed: int, progress: Progress) -> tuple[list[Sample
     return [sample for sample in training if sample.fully_labelled], held_out
 
 
-def _layout(labelled: Defects, preset: Preset) -> Layout:
-    layout = choose_layout(labelled, preset.scales)
+def _layout(labelled: Defects, preset: Preset, twin: bool) -> Layout:
+    layout = choose_layout(labelled, preset.scales, twin)
     ratios, sizes = preset.anchor_ratios or layout.ratios, preset.anchor_sizes or layout.sizes
     return replace(layout, ratios=ratios, sizes=sizes, crop=preset.crop or layout.crop)
 

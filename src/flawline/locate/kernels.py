@@ -81,7 +81,7 @@ def peaks(tally: Array, least: int, margin: int) -> Array:
     """Return rows of a placement and its votes, for each local maximum of the sums over 2x2x2 cells."""
     rows, columns, _ = tally.shape
     sums, line = np.zeros_like(tally), np.empty((columns - 1) * TURNS, np.int16)
-    flat, found = tally.reshape(rows, -1), []
+    flat, found = tally.reshape(rows, -1), [(0.0, 0.0, 0.0, 0.0)]
     for row in range(1, rows - 2):
         first, second, third, fourth = flat[row], flat[row, TURNS:], flat[row + 1], flat[row + 1, TURNS:]
         for k in range(len(line)):
@@ -102,7 +102,7 @@ def peaks(tally: Array, least: int, margin: int) -> Array:
         if best:
             x, y = (column + 1.0) * CELL - margin, (row + 1.0) * CELL - margin
             found.append((x, y, (turn + 1) * 2 * math.pi / TURNS, float(own)))
-    return np.array(found).reshape(-1, 4)
+    return np.array(found)[1:]
 
 
 @inlined

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from typing import Any
 
-from flawline.core.masks import Bitmap
+from flawline.core.masks import Bitmap, pixels_of_runs
 from flawline.datasets.formats import shapes
 from flawline.datasets.formats.collector import Collector
 from flawline.datasets.formats.documents import EXPORT_AGAIN
@@ -82,8 +82,7 @@ def _shape(annotation: dict[str, Any], names: dict[str, str]) -> Shape:
 
 
 def _bitmap(code: dict[str, Any]) -> Bitmap:
-    height, width = map(int, code["size"])
+    height, width = shapes.mask_size(*map(int, code["size"]))
     if isinstance(code["counts"], list):
-        return Bitmap.from_pixels(shapes.pixels_of_runs(code["counts"], height, width).T)
-    shapes.check_mask_size(width, height)
+        return Bitmap.from_pixels(pixels_of_runs(code["counts"], height, width).T)
     return Bitmap.checked(code["counts"].encode("ascii"), width, height)

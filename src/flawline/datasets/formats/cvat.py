@@ -3,7 +3,7 @@
 from xml.etree.ElementTree import Element
 
 from flawline.core.errors import FlawlineError
-from flawline.core.masks import Bitmap
+from flawline.core.masks import Bitmap, pixels_of_runs
 from flawline.datasets.formats import shapes
 from flawline.datasets.formats.collector import Collector
 from flawline.datasets.formats.names import split_named, status_named
@@ -41,7 +41,7 @@ def _shape(element: Element) -> Shape:
             return shapes.polygon(label, points) if element.tag == "polygon" else shapes.polyline(label, points)
         case "mask":
             x, y, width, height = (int(shapes.number(values[name])) for name in ("left", "top", "width", "height"))
-            pixels = shapes.pixels_of_runs([int(run) for run in values["rle"].split(",")], width, height)
+            pixels = pixels_of_runs([int(run) for run in values["rle"].split(",")], *shapes.mask_size(width, height))
             return shapes.bitmap(label, Bitmap.from_pixels(pixels, x, y))
         case other:
             raise ValueError(f"the shape {other} is unknown")

@@ -89,7 +89,7 @@ def _shape(region: dict[str, Any]) -> Shape:
 
 def _brush_pixels(code: list[int], width: int, height: int) -> Array:
     """Unpack a brush: RGBA values in runs of repeated or literal words, after a header of bit widths."""
-    shapes.check_mask_size(width, height)
+    shapes.mask_size(width, height)
     bits = io.StringIO("".join(f"{byte:08b}" for byte in bytes(list(code))))
 
     def take(count: int) -> int:

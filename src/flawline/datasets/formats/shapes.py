@@ -85,14 +85,7 @@ def bitmap(label: Any, mask: Bitmap) -> Shape:
     return Shape(_name(label), mask_box(mask), mask)
 
 
-def check_mask_size(width: int, height: int) -> None:
+def mask_size(width: int, height: int) -> tuple[int, int]:
     if min(width, height) <= 0 or width * height > MAX_PIXELS:
         raise ValueError(f"a mask has the size {width}x{height}")
-
-
-def pixels_of_runs(runs: Sequence[int], width: int, height: int) -> Array:
-    """Return (height, width) pixels from the lengths of runs along rows, the first of them background."""
-    check_mask_size(width, height)
-    if min(runs) < 0 or sum(runs) != width * height:
-        raise ValueError("a mask's runs do not fill its size")
-    return np.repeat(np.arange(len(runs), dtype=np.uint8) % 2, runs).reshape(height, width)
+    return width, height

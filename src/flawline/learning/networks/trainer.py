@@ -57,6 +57,8 @@ class Trainer:
         self._networks = [self.network, *(copy.deepcopy(self.network, dict(common)) for _ in range(shares - 1))]
         self._optimisers = make_optimisers(self.network, preset, shares)
         self._pool = ThreadPoolExecutor(shares, initializer=torch.set_num_threads, initargs=(self._cores // shares,))
+        # This thread's helpers would spin on the cores that the shares need.
+        torch.set_num_threads(self._cores // shares)
 
     def close(self) -> None:
         self._pool.shutdown()

@@ -1,0 +1,72 @@
+"""Train on a data set's train.json through the command line, and score on its test.json."""
+
+import json
+from pathlib import Path
+
+import cv2
+import numpy as np
+from common import arguments, ask_peer, flawline_command
+
+import flawline
+from flawline.core.decide import decide
+from flawline.core.defects import Defects
+from flawline.core.rules import Rules
+from flawline.datasets.export import export
+from flawline.datasets.read import read_dataset
+from flawline.evaluation.metrics import measure
+from flawline.imaging.decode import read_image
+
+LIGHTS = {"as taken": (1, 1), "x0.5": (0.5, 1), "x1.5": (1.5, 1), "gamma 0.7": (1, 0.7), "gamma 1.4": (1, 1.4)}
+
+
+def under_other_light(model_file, samples):
+    model = flawline.load(model_file)
+    for name, (gain, gamma) in LIGHTS.items():
+        table = np.clip(255 * gain * (np.arange(256) / 255) ** gamma + 0.5, 0, 255).astype(np.uint8)
+        figures = measure(samples, [model.inspect(cv2.LUT(read_image(sample.image), table)) for sample in samples])
+        print(f"  {name}: F {figures.f:.3f}, mAP {figures.map:.3f}, {figures.errors} errors")
+
+
+def yolo(python, folder, work, minutes):
+    """YOLO11n from scratch, for the same time on the same images, scored by the same code."""
+    if not (work / "data.yaml").exists():
+        export(read_dataset(folder / "train.json").samples, "yolo", work)
+    samples = read_dataset(folder / "test.json").samples
+    (work / "test.json").write_text(json.dumps([str(sample.image) for sample in samples]))
+    found = [Defects(*own) for own in ask_peer(python, "yolo_train.py", work.resolve(), minutes)]
+    figures = [
+        measure(samples, [decide(own, (), Rules(min_score=at)) for own in found]) for at in np.arange(0.05, 0.9, 0.05)
+    ]
+    print(
+        f"  YOLO11n from scratch: mAP {figures[0].map:.3f}, F at its best threshold {max(own.f for own in figures):.3f}"
+    )
+
+
+if __name__ == "__main__":
+    parser = arguments(__doc__)
+    parser.add_argument("name", help="deeppcb, magnetic-tile or ceramic-tile")
+    parser.add_argument("--work", type=Path, required=True, help="a folder for the models")
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--reference", action="store_true", help="use the good twins in reference/")
+    parser.add_argument("--light", action="store_true", help="also score under other gains and gammas")
+    parser.add_argument("--peer", type=Path, help="train YOLO11n instead, with this Python")
+    options = parser.parse_args()
+    folder, model = options.data / options.name, options.work / f"{options.name}{'-twins' * options.reference}.flaw"
+    print(model.stem)
+    if options.peer:
+        yolo(options.peer, folder, options.work / f"{options.name}-yolo", options.minutes)
+        raise SystemExit
+    twins = ("--reference", folder / "reference") * options.reference
+    _, seconds, memory = flawline_command(
+        "train", folder / "train.json", "-o", model, "--minutes", options.minutes, *twins
+    )
+    print(f"  train: {seconds:.0f} s, {memory:.0f} MB", flush=True)
+    output, seconds, memory = flawline_command("evaluate", model, folder / "test.json", "--json", *twins)
+    figures = json.loads(output)
+    print(
+        f"  evaluate: {seconds:.0f} s, {memory:.0f} MB;", {key: figures[key] for key in ("map", "f", "auroc", "errors")}
+    )
+    print("  AP:", {name: round(own["ap"], 3) for name, own in figures["classes"].items()})
+    print("  escapes:", figures["escapes"], "false rejects:", figures["false_rejects"])
+    if options.light:
+        under_other_light(model, read_dataset(folder / "test.json").samples)

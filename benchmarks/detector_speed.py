@@ -1,0 +1,26 @@
+"""A whole `model.inspect(array)` on deeppcb's 640x640 test images, beside the bare forward pass of nano YOLOs."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from common import arguments, ask_peer
+
+import flawline
+from flawline.datasets.read import read_dataset
+from flawline.imaging.decode import read_image
+
+parser = arguments(__doc__)
+parser.add_argument("model", type=Path, help="a model trained on deeppcb")
+parser.add_argument(
+    "--peer", type=Path, required=True, help="a Python with ultralytics, onnxruntime, openvino and nncf"
+)
+options = parser.parse_args()
+
+peers = ask_peer(options.peer, "yolo_speed.py", Path(tempfile.gettempdir(), "flawline-yolo"))
+model = flawline.load(options.model)
+images = [read_image(sample.image) for sample in read_dataset(options.data / "deeppcb/test.json").samples[::3]]
+own = float(np.median([model.inspect(image).ms for image in images][5:]))
+print(f"Flawline, whole inspection: {own:.1f} ms")
+for name, ms in sorted(peers.items(), key=lambda item: item[1]):
+    print(f"{name}: {ms:.1f} ms, {ms / own:.2f} times as long")

@@ -1,0 +1,93 @@
+"""From pixels to millimetres on the part's plane."""
+
+from typing import Annotated
+
+import cv2
+import numpy as np
+from pydantic import Field, PositiveInt, model_validator
+
+from flawline.core.errors import FlawlineError
+from flawline.core.settings import Settings
+from flawline.core.types import Array, Image
+from flawline.imaging.light import displayable, to_grey
+
+_MOST_ERROR_PX = 1.0
+
+
+class Scale(Settings):
+    """Either `mm_per_px` everywhere, or a lens and a plane from a checkerboard, for which it is the mean."""
+
+    mm_per_px: float = Field(gt=0)
+    image_size: tuple[PositiveInt, PositiveInt] | None = None
+    """The only size at which it holds."""
+    lens: tuple[float, float, float] | None = None
+    """The focal length in pixels, and two terms of radial distortion about the image's centre."""
+    plane: Annotated[tuple[float, ...], Field(min_length=9, max_length=9)] | None = None
+    """The homography from undistorted rays to millimetres."""
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> "Scale":
+        if (self.lens is None) != (self.plane is None) or (self.lens and not self.image_size):
+            raise ValueError("lens, plane and image_size belong together")
+        return self
+
+    @classmethod
+    def uniform(cls, mm_per_px: float, image_size: tuple[int, int] | None = None) -> "Scale":
+        if not 0 < mm_per_px < np.inf:
+            raise FlawlineError(f"mm_per_px {mm_per_px}", "is not a size", "Give a number above 0")
+        return cls(mm_per_px=mm_per_px, image_size=image_size)
+
+    def faults(self, size: tuple[int, int]) -> tuple[str, ...]:
+        if self.image_size in (None, size):
+            return ()
+        sizes = ("x".join(map(str, own or ())) for own in (size, self.image_size))
+        return ("the image is {}, but the scale was set for {}: set the scale again".format(*sizes),)
+
+    def to_mm(self, points: Array) -> Array:
+        """Return (N, 2) pixel positions in millimetres. The points are corrected, never the image."""
+        if not (self.lens and self.plane and self.image_size):
+            return points * self.mm_per_px
+        return cv2.perspectiveTransform(_rays(points, self.lens, self.image_size), np.reshape(self.plane, (3, 3)))[:, 0]
+
+
+def _camera(focal: float, size: tuple[int, int]) -> Array:
+    return np.array([(focal, 0, (size[0] - 1) / 2), (0, focal, (size[1] - 1) / 2), (0, 0, 1)])
+
+
+def _rays(points: Array, lens: tuple[float, float, float], size: tuple[int, int]) -> Array:
+    camera, bend = _camera(lens[0], size), np.array([lens[1], lens[2], 0, 0])
+    rays = np.zeros((len(points), 1, 2))
+    target = points.reshape(-1, 1, 2).astype(float)
+    # OpenCV's own inverse stops after five rounds, too soon for a wide lens.
+    for _ in range(25):
+        squared = np.square(rays).sum(2, keepdims=True)
+        rays = (target - camera[:2, 2]) / lens[0] / (1 + bend[0] * squared + bend[1] * squared**2)
+    return rays
+
+
+def calibrate(image: Image, square_mm: float, name: object = "the image") -> tuple[Scale, float]:
+    """Return the scale from a photograph of a checkerboard on the parts' plane, and its RMS error in pixels."""
+    if not 0 < square_mm < np.inf:
+        raise FlawlineError(f"a square of {square_mm} mm", "is not a size", "Give a number above 0")
+    grey = to_grey(displayable(image))
+    size = grey.shape[1], grey.shape[0]
+    flags = cv2.CALIB_CB_LARGER | cv2.CALIB_CB_ACCURACY | cv2.CALIB_CB_EXHAUSTIVE
+    found, corners, grid = cv2.findChessboardCornersSBWithMeta(grey, (4, 4), flags)
+    remedy = "Photograph a flat checkerboard of at least 5x5 squares, in focus and filling the view"
+    if not found:
+        raise FlawlineError(name, "shows no checkerboard", remedy)
+    corners = corners.reshape(-1, 2)
+    board = np.argwhere(np.ones(grid.shape))[:, ::-1] * square_mm
+    fixed = cv2.CALIB_FIX_PRINCIPAL_POINT | cv2.CALIB_FIX_ASPECT_RATIO | cv2.CALIB_ZERO_TANGENT_DIST | cv2.CALIB_FIX_K3
+    points = [np.pad(board, ((0, 0), (0, 1))).astype(np.float32)]
+    _, camera, bend, _, _ = cv2.calibrateCamera(
+        points, [corners], size, _camera(size[0], size), None, flags=fixed | cv2.CALIB_USE_INTRINSIC_GUESS
+    )
+    lens = float(camera[0, 0]), float(bend.flat[0]), float(bend.flat[1])
+    plane = cv2.findHomography(_rays(corners, lens, size), board)[0]
+    mm_per_px = np.sqrt(np.prod(np.ptp(board, axis=0)) / cv2.contourArea(cv2.convexHull(corners)))
+    scale = Scale(mm_per_px=float(mm_per_px), image_size=size, lens=lens, plane=tuple(plane.ravel().tolist()))
+    error = float(np.sqrt(np.square(scale.to_mm(corners) - board).sum(1).mean()) / mm_per_px)
+    if not error < _MOST_ERROR_PX:
+        raise FlawlineError(name, f"its corners fit a flat board only to {error:.1f} px", remedy)
+    return scale, error

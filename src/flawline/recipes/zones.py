@@ -1,0 +1,106 @@
+"""Zones: where on a part or in the frame a defect lies."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import cv2
+import numpy as np
+from pydantic import Field, PositiveFloat, model_validator
+
+from flawline.core.defects import NO_PART, Defects
+from flawline.core.errors import FlawlineError
+from flawline.core.inspection import Part
+from flawline.core.rules import WHOLLY
+from flawline.core.settings import Settings
+from flawline.core.types import Array, Image
+from flawline.imaging.light import displayable
+from flawline.imaging.silhouette import find_silhouette, outer_shape
+
+_FINEST = 96
+"""A box is tested at up to this many points a side."""
+_OUTLINE_SIDE = 600
+Ring = Annotated[tuple[tuple[float, float], ...], Field(min_length=3, max_length=1000)]
+
+
+class Zone(Settings):
+    """Pixels are those of the taught image if the zone follows a part, and else those of the frame."""
+
+    name: str
+    rect: tuple[float, float, PositiveFloat, PositiveFloat] | None = None
+    circle: tuple[float, float, PositiveFloat] | None = None
+    polygon: Ring | None = None
+    edge_band_px: PositiveFloat | None = None
+    ignore: Literal["inside", "outside"] | None = None
+    fixed: bool = False
+    """It stays in the frame although the recipe locates parts."""
+    variant: int = Field(0, ge=0)
+
+    @model_validator(mode="after")
+    def _has_one_shape(self) -> "Zone":
+        if sum(shape is not None for shape in (self.rect, self.circle, self.polygon, self.edge_band_px)) != 1:
+            raise ValueError("give one of rect, circle, polygon and edge_band_px")
+        return self
+
+    def ring(self) -> Array:
+        if self.rect:
+            return np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * self.rect[2:] + self.rect[:2]
+        if self.circle:
+            turns = np.linspace(0, 2 * np.pi, 180, endpoint=False)
+            return np.column_stack([np.cos(turns), np.sin(turns)]) * self.circle[2] + self.circle[:2]
+        return np.array(self.polygon, float)
+
+
+def frame_outline(image: Image) -> Array:
+    """Return the outline of the part that lies on the frame's background."""
+    scale = min(1.0, _OUTLINE_SIDE / max(image.shape[:2]))
+    size = max(1, round(image.shape[1] * scale)), max(1, round(image.shape[0] * scale))
+    if (silhouette := find_silhouette(cv2.resize(displayable(image), size, interpolation=cv2.INTER_AREA))) is None:
+        raise FlawlineError(
+            "the part's edge", "cannot be found", "An edge band needs the whole part on a plain background"
+        )
+    rings = cv2.findContours(outer_shape(silhouette).astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+    return (rings[0].reshape(-1, 2) + 0.5) / scale
+
+
+def share_inside(box: Array, ring: Array, band: float | None = None) -> float:
+    """Return the share of a box that lies inside a ring, or within `band` pixels of it."""
+    step = max(1.0, (box[2:] - box[:2]).max() / _FINEST)
+    canvas = np.zeros(np.maximum(np.round((box[2:] - box[:2]) / step), 1).astype(int)[::-1], np.uint8)
+    points = np.round(np.clip((ring - box[:2]) / step - 0.5, -1e6, 1e6) * 16).astype(np.int32)
+    if band is None:
+        return float(cv2.fillPoly(canvas, [points], 1, cv2.LINE_8, 4).mean())
+    return float(
+        cv2.polylines(canvas, [points], True, 1, min(max(1, round(2 * band / step)), 30000), cv2.LINE_8, 4).mean()
+    )
+
+
+def with_zones(
+    found: Defects, zones: Sequence[Zone], image: Image, parts: Sequence[Part], to_scene: Sequence[Array] | None
+) -> Defects:
+    """Return the defects with their shares in each zone, less those that lie wholly where nothing counts.
+
+    `to_scene` maps the taught image to each part; it is None if the recipe locates no parts.
+    """
+    outline = frame_outline(image) if to_scene is None and any(zone.edge_band_px for zone in zones) else None
+    shares: list[dict[str, float]] = [{} for _ in range(len(found))]
+    kept = np.ones(len(found), bool)
+    for index, (box, on) in enumerate(zip(found.boxes, found.parts.tolist(), strict=True)):
+        watched = []
+        for zone in zones:
+            if to_scene is None or (zone.fixed and not zone.edge_band_px):
+                ring = outline if zone.edge_band_px else zone.ring()
+            elif on != NO_PART and parts[on].variant == zone.variant:
+                ring = (
+                    parts[on].outline
+                    if zone.edge_band_px
+                    else cv2.transform(zone.ring()[None] - 0.5, to_scene[on])[0] + 0.5
+                )
+            else:
+                continue
+            assert ring is not None
+            share = share_inside(box, ring, zone.edge_band_px)
+            shares[index][zone.name] = max(share, shares[index].get(zone.name, 0.0))
+            kept[index] &= not (zone.ignore == "inside" and share >= WHOLLY)
+            watched += [share > 0] if zone.ignore == "outside" else []
+        kept[index] &= any(watched) or not watched
+    return found.replace(zones=shares)[kept]
