@@ -1,9 +1,14 @@
 import json
+import os
+import shutil
+import socket
+import time
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 import flawline
 from flawline.cli import run
@@ -51,7 +56,7 @@ def ceramic(tmp_path_factory):
 @pytest.fixture(scope="session")
 def detector_file(ceramic, tmp_path_factory):
     path = tmp_path_factory.mktemp("detector") / "ceramic.flaw"
-    flawline.train(ceramic[0], weights="random", steps=400, preset=Preset(crop=128, scales=(1.0,))).save(path)
+    flawline.train(ceramic[0], weights="random", steps=400, preset=Preset(crop=128, batch=12, scales=(1.0,))).save(path)
     return path
 
 
@@ -89,3 +94,52 @@ def plate_lot(tmp_path):
     write_image(tmp_path / "lot" / "2.png", draw_plates((300, 250, 40), holes=HOLES[:2], seed=2))
     (tmp_path / "lot" / "3.png").write_bytes((tmp_path / "lot" / "1.png").read_bytes()[:5000])
     return tmp_path / "lot"
+
+
+@pytest.fixture(scope="session")
+def free_port():
+    def find():
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            return probe.getsockname()[1]
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def wait_for():
+    def wait(condition, seconds=60):
+        deadline = time.monotonic() + seconds
+        while not (outcome := condition()):
+            assert time.monotonic() < deadline, "waited in vain"
+            time.sleep(0.02)
+        return outcome
+
+    return wait
+
+
+@pytest.fixture(scope="session")
+def program():
+    """The path of a program that a test needs; .ci/run installs them all."""
+
+    def find(name):
+        return shutil.which(name, path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin") or pytest.skip(
+            f"{name} is not installed"
+        )
+
+    return find
+
+
+@pytest.fixture
+def page(program):
+    """A page in Chromium, which must end with no script error, no dialog and no request to elsewhere."""
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=quiet)
+        own, troubles = browser.new_page(viewport={"width": 1280, "height": 800}), []
+        own.on("pageerror", lambda error: troubles.append(error))
+        own.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
+        local = ("file:", "data:", "blob:", "http://127.0.0.1")
+        own.on("request", lambda request: request.url.startswith(local) or troubles.append(request.url))
+        yield own
+        browser.close()
+    assert not troubles

@@ -4,7 +4,7 @@ import pytest
 
 import flawline
 from flawline import FlawlineError
-from flawline.core.progress import Progress
+from flawline.core.progress import Heard
 from flawline.imaging.decode import write_image
 from flawline.samples.metal import HOLES
 from flawline.samples.silhouettes import backlit, upright
@@ -12,16 +12,12 @@ from flawline.samples.silhouettes import backlit, upright
 EXTRA_HOLE = (*HOLES, (0, 0, 4))
 
 
-class Heard(Progress, list):
-    say = list.append
-
-
 @pytest.mark.parametrize("count", [3, 6])
 @pytest.mark.parametrize("bad", [0, 2])
 def test_a_bad_teaching_image_is_named_and_cannot_widen_the_limits(plates, count, bad):
     images = [plates((320, 240, 20 * n), holes=EXTRA_HOLE if n == bad else HOLES, seed=n) for n in range(count)]
     model = flawline.teach(images, progress=(heard := Heard()))
-    assert [line.partition(":")[0] for line in heard if "left out" in line] == [f"image {bad + 1} is left out"]
+    assert [line.partition(":")[0] for line in heard.messages if "left out" in line] == [f"image {bad + 1} is left out"]
     assert model.inspect(plates((300, 240, 5), holes=EXTRA_HOLE)).verdict == "ng"
     assert model.inspect(plates((300, 240, 5))).verdict == "ok"
 

@@ -1,4 +1,3 @@
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +7,7 @@ import pytest
 
 import flawline
 from flawline import Defects, FlawlineError
-from flawline.core.boxes import box_iou
+from flawline.core.boxes import box_iou, turned
 from flawline.core.masks import Polyline, mask_box
 from flawline.core.progress import Progress
 from flawline.core.sample import Sample
@@ -19,8 +18,9 @@ from flawline.learning import extras, fit
 from flawline.learning.crops import CropSampler
 from flawline.learning.presets import PAPER, Preset
 from flawline.samples.drawing import circle, fill, photograph, smooth_noise, stroke, wandering_line
+from flawline.samples.metal import HOLES
 
-SMALL = {"weights": "random", "preset": Preset(crop=96, scales=(1.0,))}
+SMALL = {"weights": "random", "preset": Preset(crop=96, batch=12, scales=(1.0,))}
 
 
 def learned(model):
@@ -116,6 +116,25 @@ def test_twins_show_what_one_image_cannot(cli, tmp_path):
     assert [Path(line["image"]).name for line in lines if line["verdict"] == "error"] == ["1.png"]
 
 
+def test_a_golden_image_is_stored_and_laid_over_each_image(plates, tmp_path):
+    def render(random):
+        pose = 320, 240, random.uniform(0, 360)
+        x, y = turned(np.array(HOLES[2][:2]), -np.radians(pose[2])) + pose[:2]
+        return (
+            plates(pose, holes=HOLES[:2]),
+            Defects([(x - 12, y - 12, x + 12, y + 12)], ["no hole"]),
+            np.ones((9, 9), np.uint8),
+        )
+
+    write_image(tmp_path / "golden.png", plates((319.5, 239.5, 0)))
+    flawline.train(dataset(tmp_path, render, 14), reference=tmp_path / "golden.png", steps=100, **SMALL).save(
+        tmp_path / "m.flaw"
+    )
+    model = flawline.load(tmp_path / "m.flaw")
+    assert [model.inspect(plates((300, 250, 33), holes=own)).verdict for own in (HOLES, HOLES[:2])] == ["ok", "ng"]
+    assert model.inspect(plates((300, 250, 33), scale=0.7)).verdict == "error"
+
+
 def test_the_paper_preset_runs_through_the_same_code(ceramic):
     model = flawline.train(
         ceramic[1],
@@ -126,9 +145,8 @@ def test_the_paper_preset_runs_through_the_same_code(ceramic):
     assert (model.rules.min_score, model.provenance["layout"]["sizes"]) == (0.5, (64, 128, 256))
 
 
-def test_two_processes_train_one_model_through_torchrun(ceramic, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+def test_two_processes_train_one_model_through_torchrun(ceramic, tmp_path, free_port):
+    port = free_port()
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     words = ["-m", "flawline", "train", ceramic[1], "-o", tmp_path / "m.flaw", "--steps", "4", "--weights", "random"]
     done = subprocess.run([sys.executable, *torchrun, *words], capture_output=True, text=True, timeout=240)

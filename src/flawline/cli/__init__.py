@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from flawline.cli import data, demo, judge, learn, setup
+from flawline.cli import data, demo, judge, learn, serve, setup
 from flawline.cli.terminal import ERROR, say
 from flawline.core.errors import FlawlineError
 
@@ -21,6 +21,7 @@ for _command in (
     judge.evaluate,
     setup.calibrate,
     setup.recipe,
+    serve.serve,
 ):
     app.command()(_command)
 

@@ -8,7 +8,8 @@ from typer import Argument, Option
 
 from flawline.cli import options
 from flawline.cli.judge import print_evaluation
-from flawline.cli.terminal import progress_shown, say
+from flawline.cli.serve import Port, require_station_extra
+from flawline.cli.terminal import Log, progress_shown, say
 from flawline.core.errors import FlawlineError
 
 if TYPE_CHECKING:
@@ -23,16 +24,32 @@ def demo(
     ),
     minutes: Annotated[float, Option(help="How long to train.")] = 2.5,
     weights: options.Weights = None,
+    serve: Annotated[
+        bool, Option("--serve", help="Run a station on a simulated conveyor instead of training.")
+    ] = False,
+    port: Port = None,
 ) -> None:
     """Render sample parts, learn from them, inspect others, and write reports."""
     from flawline.core.files import write_file
 
     if folder.is_dir() and any(folder.iterdir()) and not (folder / _MARK).exists():
         raise FlawlineError(folder, "holds other files", "Name a new folder for the demo")
-    write_file(folder / _MARK, "The folders here are rendered, and each demo replaces them.\n")
+    write_file(folder / _MARK, "Each demo replaces the folders brackets and ceramic here.\n")
     with progress_shown() as progress:
         _teach_brackets(folder / "brackets", progress)
-        _train_on_ceramic(folder / "ceramic", minutes, weights, progress)
+        if not serve:
+            return _train_on_ceramic(folder / "ceramic", minutes, weights, progress)
+    require_station_extra()
+    from flawline.station import app
+    from flawline.station.config import read_settings
+    from flawline.station.sources.conveyor import Conveyor
+
+    app.serve(
+        folder / "brackets" / "model.flaw",
+        read_settings(None, port=port, data_dir=str(folder / "station")),
+        Log(),
+        Conveyor,
+    )
 
 
 def _teach_brackets(folder: Path, progress: "Progress") -> None:

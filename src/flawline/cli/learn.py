@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from flawline.cli import options
 from flawline.cli.terminal import STARTED, progress_shown, say
-from flawline.core.errors import FlawlineError
 from flawline.core.progress import SILENT
 
 Rate = Annotated[float | None, Option(metavar="RATE", help="Set the threshold for this rate, such as 0.02.")]
@@ -73,6 +72,8 @@ def teach(
     roi: Annotated[str | None, Option(metavar="X,Y,W,H", help="Where the part lies in the first image.")] = None,
     mask: Annotated[Path | None, Option(metavar="IMAGE", help="The same as a picture, white on the part.")] = None,
     method: Annotated[str, Option(metavar="auto|aligned|contour|appearance", help="How to compare.")] = "auto",
+    bad: Annotated[list[Path] | None, Option(metavar="DIR", help="Known bad parts, which must be rejected.")] = None,
+    weights: options.Weights = None,
     add: Annotated[bool, Option("--add", help="Take the images into the existing MODEL.")] = False,
     variant: Annotated[bool, Option("--variant", help="With --add: they show another accepted face.")] = False,
     tolerance: Annotated[float | None, Option(metavar="PX", help="How far an edge may lie from its place.")] = None,
@@ -90,8 +91,10 @@ def teach(
         model = teaching.teach(
             good,
             method=method,
-            roi=None if roi is None else _four_numbers(roi),
+            roi=None if roi is None else teaching.parse_roi(roi),
             mask=mask,
+            bad=bad or (),
+            weights=weights,
             add_to=output if add else None,
             variant=variant,
             tolerance=tolerance,
@@ -103,11 +106,3 @@ def teach(
         )
     model.save(output)
     say(f"Saved {output}")
-
-
-def _four_numbers(text: str) -> tuple[int, int, int, int]:
-    try:
-        x, y, width, height = (round(float(word)) for word in text.replace(";", " ").replace(",", " ").split())
-    except (ValueError, OverflowError) as error:
-        raise FlawlineError(f"the ROI {text}", "is not four numbers", "Give X,Y,WIDTH,HEIGHT in pixels") from error
-    return x, y, width, height

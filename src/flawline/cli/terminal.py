@@ -31,7 +31,7 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
         )
 
 
-class _Log(Progress):
+class Log(Progress):
     """For a log file: a line every quarter of a minute."""
 
     def __init__(self) -> None:
@@ -49,7 +49,7 @@ class _Log(Progress):
 @contextmanager
 def progress_shown() -> Iterator[Progress]:
     if not sys.stderr.isatty():
-        yield _Log()
+        yield Log()
         return
     from rich import progress
     from rich.console import Console
@@ -59,7 +59,7 @@ def progress_shown() -> Iterator[Progress]:
     with progress.Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
         task = bar.add_task("Starting", total=1)
 
-        class Bar(_Log):
+        class Bar(Log):
             def advance(self, stage: str, done: float) -> None:
                 bar.update(task, description=stage, completed=done)
 

@@ -111,3 +111,12 @@ class Defects:
 
     def __repr__(self) -> str:
         return f"Defects([{', '.join(f'{defect.label} {defect.score:.2f}' for defect in self)}])"
+
+
+def score_of(strength: float) -> float:
+    """Return the score of a difference that is `strength` times its limit: 0.5 at the limit."""
+    return strength / (1 + strength)
+
+
+def strength_of(score: float) -> float:
+    return score / max(1 - score, 1e-6)

@@ -11,4 +11,14 @@ class Progress:
         """Report the present stage, and the share of the whole job that is done."""
 
 
+class Heard(Progress):
+    """Keeps the messages."""
+
+    def __init__(self) -> None:
+        self.messages: list[str] = []
+
+    def say(self, message: str) -> None:
+        self.messages.append(message)
+
+
 SILENT = Progress()

@@ -11,17 +11,16 @@ from flawline.core.defects import Defects
 from flawline.core.errors import FlawlineError
 from flawline.core.inspection import Findings
 from flawline.core.types import Array, Image
-from flawline.detector.planes import GRID, normalise, padded_batch, pyramid, with_twin
+from flawline.detector.golden_image import golden_image
 from flawline.detector.readings import LINK, candidates_of, joined_chains
 from flawline.imaging.frames import FrameLimits, frame_stats
 from flawline.imaging.inspector import Model, ModelSettings
 from flawline.imaging.likeness import UNLIKE, signature_distances, signature_of
+from flawline.imaging.planes import GRID, TILE, TILE_MARGIN, normalise, padded_batch, pyramid, with_twin
 from flawline.imaging.tiles import tiles
 from flawline.modelfile.archive import ModelFile
 from flawline.modelfile.runtime import open_graph
 
-TILE = 1280
-_MARGIN = 96
 _SEAM = 8
 """Both tiles answer for a box this near a seam, so that neither can leave it to the other."""
 
@@ -34,7 +33,7 @@ class DetectorSettings(ModelSettings):
     """The side of the training crops; smaller inputs are padded to it, as they were in training."""
     chained: tuple[str, ...] = ()
     twin: bool = False
-    """Whether each image comes with a good twin."""
+    """Whether each image comes with a good twin, or is laid over a golden image."""
     frame: FrameLimits
     likeness_limit: float = 0.0
 
@@ -48,7 +47,7 @@ class DetectorSettings(ModelSettings):
 class Detector(Model):
     """An improved Faster R-CNN. Anchors, box decoding and the proposals' suppression are inside its graph.
 
-    Its `arrays` hold the signatures of frames that it knows, and under LEARNED the weights to train on from.
+    Its `arrays` hold the signatures of frames that it knows, perhaps a golden image, and under LEARNED the weights to train on from.
     """
 
     KIND = "detector"
@@ -67,20 +66,18 @@ class Detector(Model):
         self.classes, self.arrays, self._graph = settings.classes, arrays, graph
         self.labels = settings.classes
         self._run = open_graph(graph, threads)
+        self._golden = golden_image(arrays["golden"]) if "golden" in arrays else None
         self._names = np.array(settings.classes, object)
         self._chained = np.equal.outer(np.array(settings.chained, object), self._names)
 
     @classmethod
     def from_file(cls, file: ModelFile, threads: int | None = None) -> "Detector":
-        if "signatures" not in file.arrays:
-            raise ValueError("it has no signatures")
-        return cls(
-            DetectorSettings.model_validate(file.settings),
-            file.graphs["network"],
-            file.arrays,
-            file.provenance,
-            threads,
-        )
+        settings = DetectorSettings.model_validate(file.settings)
+        model = cls(settings, file.graphs["network"], file.arrays, file.provenance, threads)
+        # A trial shows now, and not on the line, whether the members fit each other.
+        blank = settings.grey_map.apply(np.zeros((GRID, GRID), np.uint8))
+        signature_distances(model.scan(settings.stacked(blank, blank), 1)[1], file.arrays["signatures"]).min()
+        return model
 
     def _members(self) -> tuple[dict[str, bytes], dict[str, Any]]:
         return {"network": self._graph}, dict(self.arrays)
@@ -90,6 +87,8 @@ class Detector(Model):
         frame = frame_stats(working)
         if faults := self.settings.frame.faults(frame):
             return Findings(faults=tuple(faults))
+        if self._golden:
+            reference = self._golden(working)
         candidates, signature = self.scan(self.settings.stacked(working, reference), frame.exposure, least_score)
         if not signature_distances(signature, self.arrays["signatures"]).min() <= self.settings.likeness_limit:
             faults = [UNLIKE]
@@ -102,7 +101,7 @@ class Detector(Model):
         for level, image in enumerate(pyramid(stacked, self.settings.scales)):
             stretch = np.array((width / image.shape[1], height / image.shape[0]) * 2)
             links = np.zeros((len(self._chained), -(-image.shape[0] // LINK), -(-image.shape[1] // LINK)), np.float32)
-            for x, y in tiles(image.shape[1], image.shape[0], TILE, _MARGIN, GRID):
+            for x, y in tiles(image.shape[1], image.shape[0], TILE, TILE_MARGIN, GRID):
                 planes = normalise(image[y.start : y.stop, x.start : x.stop], exposure)
                 inputs = {"image": padded_batch(planes, self.settings.crop), "level": np.array([level])}
                 boxes, scores, tile_links, signature = self._run(inputs)

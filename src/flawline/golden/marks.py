@@ -5,22 +5,16 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from flawline.core.defects import Defects
+from flawline.core.defects import Defects, score_of
 from flawline.core.masks import Bitmap
 from flawline.core.types import Array
 from flawline.golden.template import Difference, Template, grey_of
+from flawline.imaging.regions import regions_above
 
 MISSING, EXTRA, DISPLACED, DEFORMED = "missing material", "extra material", "displaced feature", "deformed outline"
 SURFACE, COLOUR, SHADE, STRAY = "surface mark", "wrong colour", "wrong shade", "unknown object"
 LABELS = (MISSING, EXTRA, DISPLACED, DEFORMED, SURFACE, COLOUR, SHADE, STRAY)
 _AROUND = 10
-_MOST_MARKS = 200
-"""A part with more is ruined anyway: the rest are reported together, as one."""
-
-
-def score_of(strength: float) -> float:
-    """Return a score that is 0.5 at the limit."""
-    return strength / (1 + strength)
 
 
 @dataclass
@@ -38,15 +32,13 @@ def find_marks(
     peak = float(strength.max())
     if peak <= 0:
         return Defects()
-    above = (strength >= min(least, 0.99 * peak)).astype(np.uint8)
-    count, numbers, stats, _ = cv2.connectedComponentsWithStats(cv2.dilate(above, np.ones((3, 3), np.uint8)))
-    if count > _MOST_MARKS:
-        numbers = np.minimum(numbers, _MOST_MARKS)
-        stats[_MOST_MARKS, :4] = cv2.boundingRect((numbers == _MOST_MARKS).astype(np.uint8))
     marks = []
-    for number, (x, y, width, height, _) in enumerate(stats[1 : _MOST_MARKS + 1].tolist(), 1):
-        cells = np.s_[max(y - _AROUND, 0) : y + height + _AROUND, max(x - _AROUND, 0) : x + width + _AROUND]
-        marks += _marks_in(cells, numbers[cells] == number, strength[cells], difference, template)
+    for x, y, pixels, _ in regions_above(strength, min(least, 0.99 * peak), 3):
+        left, top = max(x - _AROUND, 0), max(y - _AROUND, 0)
+        cells = np.s_[top : y + pixels.shape[0] + _AROUND, left : x + pixels.shape[1] + _AROUND]
+        own = np.zeros(strength[cells].shape, bool)
+        own[y - top : y - top + pixels.shape[0], x - left : x - left + pixels.shape[1]] = pixels
+        marks += _marks_in(cells, own, strength[cells], difference, template)
     return Defects.concatenate([_in_scene(mark, to_scene, size) for mark in _with_displacements(marks)])
 
 

@@ -8,12 +8,12 @@ import numpy as np
 from pydantic import Field
 
 from flawline.core.boxes import box_sides
-from flawline.core.defects import Defects
+from flawline.core.defects import Defects, score_of, strength_of
 from flawline.core.inspection import Findings, Part, Pose
 from flawline.core.rules import Rules
 from flawline.core.types import Array, Image, ImageSource
 from flawline.golden.by_contours import locate_by_contours, taught_shapes
-from flawline.golden.marks import LABELS, STRAY, score_of
+from flawline.golden.marks import LABELS, STRAY
 from flawline.golden.part import GoldenPart, Judgement, PartSettings
 from flawline.golden.strays import Leftover, leftover
 from flawline.imaging.decode import read_image
@@ -29,9 +29,9 @@ _NEAR_MISS = 0.7
 class GoldenSettings(ModelSettings):
     method: Literal["aligned", "contour"] = "aligned"
     variants: tuple[PartSettings, ...] = Field(min_length=1)
-    sensitivity: float = Field(1.0, gt=0)
+    sensitivity: float = Field(1.0, ge=0.01, le=100)
     """Differences on a part count this many times."""
-    min_size: float = Field(0.0, ge=0)
+    min_size: float = Field(0.0, ge=0, le=10_000)
     """A difference whose box is shorter than this many pixels is no defect."""
     most_leftover: float | None = Field(None, gt=0)
     """How much may lie beside the parts, in parts; None allows anything."""
@@ -103,11 +103,8 @@ class GoldenModel(Model):
         levels = self.pyramid(working)
         if not (places := self.places(levels)):
             return Findings(faults=self._faults_of_empty(levels[0]))
-        noise, threshold = (
-            noise_level(levels[0]),
-            min(self.rules.min_score if least_score is None else least_score, 0.999),
-        )
-        least = min(_NEAR_MISS, threshold / (1 - threshold))
+        noise = noise_level(levels[0])
+        least = min(_NEAR_MISS, strength_of(self.rules.min_score if least_score is None else least_score))
         tables, parts, gains = [], [], []
         faults: dict[str, None] = {}
         for index, rivals in enumerate(places):

@@ -9,11 +9,11 @@ import cv2
 import numpy as np
 from pydantic import Field
 
-from flawline.core.defects import Defects
+from flawline.core.defects import Defects, score_of
 from flawline.core.inspection import Pose
 from flawline.core.settings import Settings
 from flawline.core.types import Array, Image
-from flawline.golden.marks import SHADE, find_marks, score_of
+from flawline.golden.marks import SHADE, find_marks
 from flawline.golden.template import Patch, Template, cut_patch, grey_of
 from flawline.golden.variation import NOISE_SIGMAS, Variation, noise_gains, responses, sample_places, spreads
 from flawline.locate.locator import Locator, pose_matrix

@@ -21,7 +21,7 @@ from flawline.core.types import Image, ImageSource, PathLike
 from flawline.imaging.light import displayable
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpe", ".jpeg", ".jfif", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff"})
-_LISTED_SUFFIXES = (*IMAGE_SUFFIXES, ".avif", ".dng", ".gif", ".heic", ".jp2", ".jxl", ".raw", ".webp")
+LISTED_SUFFIXES = (*IMAGE_SUFFIXES, ".avif", ".dng", ".gif", ".heic", ".jp2", ".jxl", ".raw", ".webp")
 MAX_PIXELS = 400_000_000
 MAX_FILE_BYTES = 2_000_000_000
 
@@ -95,7 +95,7 @@ def list_images(sources: Iterable[PathLike], skip: Iterable[PathLike | None] = (
     for source in [os.fspath(source) for source in sources]:
         if os.path.isdir(source):
             # An image of a format that cannot be read is listed, so that it gets its error and is not passed over.
-            found = [file for file in files_under(source) if file.lower().endswith(_LISTED_SUFFIXES)]
+            found = [file for file in files_under(source) if file.lower().endswith(LISTED_SUFFIXES)]
             below = tuple(folder for folder in skipped if not (os.path.abspath(source) + os.sep).startswith(folder))
             if not (found := [file for file in found if not os.path.abspath(file).startswith(below)]):
                 raise FlawlineError(source, "holds no image", "Name a folder with PNG, JPEG, BMP, TIFF or PGM files")

@@ -50,6 +50,10 @@ def _sharpness(lines: Image) -> tuple[float, float, float]:
     return detail, edges, curvature
 
 
+def usual_sharpness(frames: Sequence[FrameStats]) -> float:
+    return max(float(np.median([frame.edges for frame in frames])), 1e-3)
+
+
 class FrameLimits(Settings):
     """The bounds of a usable frame, set well outside the frames a model learned from."""
 

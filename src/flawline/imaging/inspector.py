@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from pydantic import PositiveFloat
+
 from flawline.core.decide import decide, not_inspected
 from flawline.core.errors import FlawlineError
 from flawline.core.inspection import Findings, Inspection
@@ -59,6 +61,8 @@ class Judge(ABC):
 
 class ModelSettings(Settings):
     grey_map: GreyMap
+    sharpness: PositiveFloat = 1e-3
+    """The usual `FrameStats.edges` of the images learned from, for noticing drift."""
     rules: Rules = Rules()
     scale: Scale | None = None
 

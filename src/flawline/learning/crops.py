@@ -14,8 +14,8 @@ from flawline.core.defects import Defects
 from flawline.core.masks import mask_pixels
 from flawline.core.types import Array, Boxes, Image
 from flawline.datasets.layout import Layout, is_shaped, level_fit
-from flawline.detector.planes import GRID, normalise, pyramid
 from flawline.detector.readings import LINK
+from flawline.imaging.planes import GRID, normalise, pyramid
 from flawline.learning.store import ImageStore
 
 IGNORED = -1

@@ -10,10 +10,11 @@ from flawline.core.progress import Progress
 from flawline.core.sample import Sample
 from flawline.core.types import Array, Image, PathLike
 from flawline.datasets.layout import Layout
+from flawline.detector.golden_image import golden_image
 from flawline.detector.model import DetectorSettings
 from flawline.imaging.decode import read_image
-from flawline.imaging.frames import FrameLimits, FrameStats, frame_stats
-from flawline.imaging.light import GreyMap
+from flawline.imaging.frames import FrameLimits, FrameStats, frame_stats, usual_sharpness
+from flawline.imaging.light import GreyMap, displayable, to_grey
 from flawline.imaging.twins import Twins
 from flawline.learning.crops import CropSampler
 
@@ -42,6 +43,10 @@ class Feed:
         self._twins = None if reference is None else Twins(reference)
         self.arrays: dict[str, Array] = {}
         grey_map = GreyMap.learn(read_image(sample.image) for sample in samples[:_FIRST_IMAGES])
+        self._golden = None
+        if self._twins and self._twins.golden:
+            self.arrays["golden"] = to_grey(displayable(read_image(self._twins.path)))
+            self._golden = golden_image(self.arrays["golden"], self._twins.path)
         self.settings = DetectorSettings(
             classes=classes,
             scales=layout.scales,
@@ -55,7 +60,13 @@ class Feed:
     def _show(self, sample: Sample) -> Shown | str:
         try:
             working = self.settings.grey_map.apply(read_image(sample.image))
-            twin = read_image(self._twins.of(sample.image)) if self._twins else None
+            twin = (
+                self._golden(working)
+                if self._golden
+                else read_image(self._twins.of(sample.image))
+                if self._twins
+                else None
+            )
             return Shown(sample, self.settings.stacked(working, twin), frame_stats(working))
         except FlawlineError as error:
             return f"{sample.image} is left out, with its {len(sample.defects)} labels: {error}"
@@ -85,5 +96,7 @@ class Feed:
         if learn:
             if not any(len(sample.defects) for sample in used):
                 raise FlawlineError(self._source, "has no defective image that can be used", "See the messages above")
-            self.settings = self.settings.model_copy(update={"frame": FrameLimits.learn(frames)})
+            self.settings = self.settings.model_copy(
+                update={"frame": FrameLimits.learn(frames), "sharpness": usual_sharpness(frames)}
+            )
         return used

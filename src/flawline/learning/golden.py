@@ -1,48 +1,26 @@
 """Making a golden-part model of taught parts, and of what the teaching scenes showed beside them."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field, ValidationError
 
 from flawline.core.errors import FlawlineError
 from flawline.core.progress import Progress
 from flawline.core.rules import Rules
-from flawline.core.settings import Settings, first_complaint
 from flawline.core.types import Array
 from flawline.golden.model import GoldenModel, GoldenSettings
 from flawline.golden.part import GoldenPart
 from flawline.golden.template import cut_patch
+from flawline.imaging.frames import frame_stats, usual_sharpness
 from flawline.imaging.light import GreyMap
-from flawline.learning.rigid import MOST_PATCHES, Shot, Sighting, add_to_part, draft_of, teach_part
+from flawline.learning.rigid import MOST_PATCHES, Sighting, add_to_part, draft_of, teach_part
+from flawline.learning.wishes import Shot, Wishes
 from flawline.modelfile.archive import provenance
 
 _STRAY = 0.3
 """Leftovers of this share of a part, beyond what the teaching scenes held, are a part that went wrong."""
 _MOST_ADDED = 200
-
-
-class Wishes(Settings):
-    """What the user has set; None leaves it to the images, or as it was."""
-
-    tolerance: float | None = Field(None, ge=0, le=100)
-    sensitivity: float | None = Field(None, gt=0, le=100)
-    min_size: float | None = Field(None, ge=0)
-    parts: int | None = Field(None, ge=1)
-    allow_strays: bool = False
-
-    @classmethod
-    def checked(cls, **values: Any) -> "Wishes":
-        try:
-            return cls(**values)
-        except ValidationError as error:
-            raise FlawlineError("teach", first_complaint(error), "See `flawline teach --help`") from error
-
-    @property
-    def pixels(self) -> int | None:
-        return None if self.tolerance is None else math.ceil(self.tolerance)
 
 
 def _spread(shots: Sequence[Shot], progress: Progress) -> list[Shot]:
@@ -65,6 +43,9 @@ def teach_golden(
     part, names = teach_part(shots, region, wishes.pixels, progress)
     settings = GoldenSettings(method=method, variants=(part.settings,), grey_map=grey_map, most_leftover=_STRAY)
     used = [shot for shot in shots if shot.name in names]
+    settings = settings.model_copy(
+        update={"sharpness": usual_sharpness([frame_stats(shot.working()) for shot in used])}
+    )
     model, counts = _with_scenes(settings, [part], used, wishes, provenance(images=len(used)))
     if wishes.parts is None and len(counts) > 1 and len(set(counts)) == 1:
         model.rules = Rules(min_parts=counts[0])
@@ -141,3 +122,16 @@ def _with_scenes(
     changes |= {"most_leftover": None if wishes.allow_strays else most}
     changes |= {"rules": Rules(min_parts=wishes.parts)} if wishes.parts else {}
     return GoldenModel(settings.model_copy(update=changes), variants, facts), counts
+
+
+def rejecting(model: GoldenModel, bad: Sequence[Shot], good: Sequence[Shot], progress: Progress) -> GoldenModel:
+    """Return the model with its threshold lowered, if need be, until the known bad parts are rejected."""
+    passed = [result.score for shot in bad if (result := model.inspect(shot.working())).verdict == "ok"]
+    progress.say(f"{len(bad) - len(passed)} of the {len(bad)} known bad parts are rejected.")
+    if passed:
+        model.rules = model.rules.with_min_score(0.97 * min(passed))
+        lost = sum(model.inspect(shot.working()).verdict != "ok" for shot in good)
+        progress.say(
+            f"The threshold is lowered to {model.rules.min_score:.2f} for the rest; that rejects {lost} taught images."
+        )
+    return model

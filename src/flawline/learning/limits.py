@@ -4,17 +4,15 @@ import numpy as np
 
 from flawline.core.types import Array
 
-_ODD = 1.9
 
-
-def odd_one(peaks: Array, floor: float) -> int | None:
+def odd_one(peaks: Array, floor: float, times: float = 1.9) -> int | None:
     """Return the part that stands far out from the others, given each one's worst difference when left out."""
     worst = int(peaks.argmax())
     others = np.delete(peaks, worst)
     if len(others) < 2:
         return None
     usual = np.median(others)
-    return worst if peaks[worst] > max(floor, _ODD * usual, usual + 6 * np.median(np.abs(others - usual))) else None
+    return worst if peaks[worst] > max(floor, times * usual, usual + 6 * np.median(np.abs(others - usual))) else None
 
 
 def limit_of(peaks: Array, false_rejects: float) -> float:

@@ -1,6 +1,6 @@
 """Teaching one face of a rigid part."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from flawline.imaging.light import noise_level, to_grey
 from flawline.imaging.silhouette import find_silhouette, grown, outer_shape
 from flawline.learning.limits import odd_one
 from flawline.learning.tolerances import averaged, learn_tolerances
+from flawline.learning.wishes import Shot
 from flawline.locate.learn import learn_locator
 from flawline.locate.locator import Locator, pyramid
 
@@ -31,13 +32,6 @@ _FAR_APART = 4.0
 
 class NotOnePart(FlawlineError):
     """The images do not show one rigid part."""
-
-
-class Shot(NamedTuple):
-    """A teaching image, read when it is needed."""
-
-    name: str
-    working: Callable[[], Image]
 
 
 class Sighting(NamedTuple):

@@ -1,12 +1,13 @@
 """teach(): from good parts to a model."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from flawline.appearance.model import AppearanceModel
 from flawline.core.errors import FlawlineError
 from flawline.core.progress import SILENT, Progress
 from flawline.core.types import Array, Image, ImageSource, PathLike
@@ -15,11 +16,13 @@ from flawline.golden.model import GoldenModel
 from flawline.imaging.decode import list_images, read_image
 from flawline.imaging.inspector import Model
 from flawline.imaging.light import GreyMap, to_grey
-from flawline.learning.golden import Wishes, add_to_golden, teach_golden
-from flawline.learning.rigid import Shot
+from flawline.learning.appearance import LEAST_PARTS, add_to_appearance, teach_appearance
+from flawline.learning.choice import choose_method
+from flawline.learning.golden import add_to_golden, rejecting, teach_golden
+from flawline.learning.wishes import Shot, Wishes
 from flawline.recipes.load import load_model
 
-METHODS = ("auto", "aligned", "contour")
+METHODS = ("auto", "aligned", "contour", "appearance")
 Roi = tuple[int, int, int, int]
 
 
@@ -29,6 +32,8 @@ def teach(
     method: str = "auto",
     roi: Roi | None = None,
     mask: ImageSource | None = None,
+    bad: ImageSource | Sequence[ImageSource] = (),
+    weights: PathLike | None = None,
     add_to: Model | PathLike | None = None,
     variant: bool = False,
     tolerance: float | None = None,
@@ -51,15 +56,56 @@ def teach(
     earlier: Any = add_to if add_to is None or isinstance(add_to, Model) else load_model(add_to)
     if variant and earlier is None:
         raise FlawlineError("--variant", "needs a model to add to", "Pass --add as well")
-    if earlier is not None and not isinstance(earlier, GoldenModel):
+    if earlier is not None and not isinstance(earlier, GoldenModel | AppearanceModel):
         raise FlawlineError(add_to, "was not taught from good parts", "Add to a model that `flawline teach` made")
     first = [source for _, source in sources[:24]]
     grey_map = earlier.settings.grey_map if earlier else GreyMap.learn(map(read_image, first))
     shots = [Shot(name, partial(_working, grey_map, source)) for name, source in sources]
     region = _region(shots[0], roi, mask)
+    known_bad = [Shot(name, partial(_working, grey_map, source)) for name, source in _named(bad, list_images)]
+    if isinstance(earlier, AppearanceModel):
+        if region is not None or known_bad or wishes != Wishes():
+            raise FlawlineError(
+                "--add", "keeps an appearance model's region and limits", "Teach a new model to change them"
+            )
+        return add_to_appearance(earlier, shots, progress)
+    if method == "auto" and not earlier:
+        method, reason = choose_method(shots, region)
+        progress.say(f"Using the method {method}, because {reason}.")
+    if method == "appearance" and not earlier:
+        if len(shots) < LEAST_PARTS:
+            raise FlawlineError("appearance", f"needs at least {LEAST_PARTS} images", "Give ten or more good parts")
+        if wishes.parts or wishes.tolerance is not None:
+            raise FlawlineError(
+                "appearance", "has no parts to count and no outline", "Leave out --parts and --tolerance"
+            )
+        return teach_appearance(shots, known_bad, region, grey_map, weights, wishes, progress)
     if earlier:
-        return add_to_golden(earlier, shots, region, variant, wishes, progress)
-    return teach_golden(shots, region, grey_map, "contour" if method == "contour" else "aligned", wishes, progress)
+        model = add_to_golden(earlier, shots, region, variant, wishes, progress)
+    else:
+        model = teach_golden(shots, region, grey_map, "contour" if method == "contour" else "aligned", wishes, progress)
+    return rejecting(model, known_bad, shots, progress) if known_bad else model
+
+
+def _named(
+    sources: ImageSource | Sequence[ImageSource], files: Callable[[list[PathLike]], list[str]]
+) -> list[tuple[str, ImageSource]]:
+    named: list[tuple[str, ImageSource]] = []
+    for number, source in enumerate([sources] if isinstance(sources, str | os.PathLike | np.ndarray) else sources, 1):
+        named += (
+            [(f"image {number}", source)]
+            if isinstance(source, np.ndarray)
+            else [(file, file) for file in files([source])]
+        )
+    return named
+
+
+def parse_roi(text: str) -> Roi:
+    try:
+        x, y, width, height = (round(float(word)) for word in text.replace(";", " ").replace(",", " ").split())
+    except (ValueError, OverflowError) as error:
+        raise FlawlineError(f"the ROI {text}", "is not four numbers", "Give X,Y,WIDTH,HEIGHT in pixels") from error
+    return x, y, width, height
 
 
 def _working(grey_map: GreyMap, source: ImageSource) -> Image:
@@ -69,16 +115,9 @@ def _working(grey_map: GreyMap, source: ImageSource) -> Image:
 def _readable(
     good: ImageSource | Sequence[ImageSource], needs_first: bool, progress: Progress
 ) -> list[tuple[str, ImageSource]]:
-    """Return each image with its name. In a folder, those in a subfolder named bad or the like are no good parts."""
-    named: list[tuple[str, ImageSource]] = []
-    for number, source in enumerate([good] if isinstance(good, str | os.PathLike | np.ndarray) else good, 1):
-        named += (
-            [(f"image {number}", source)]
-            if isinstance(source, np.ndarray)
-            else [(file, file) for file in _good_files(source)]
-        )
+    """Return each image with its name; one that cannot be read is named and left out."""
     readable, errors = [], []
-    for name, source in named:
+    for name, source in _named(good, _good_files):
         try:
             if np.ptp(read_image(source)) == 0:
                 raise FlawlineError(name, "is blank", "Teach from images that show a good part")
@@ -94,8 +133,9 @@ def _readable(
     return readable
 
 
-def _good_files(source: PathLike) -> list[str]:
-    files = list_images([source])
+def _good_files(sources: list[PathLike]) -> list[str]:
+    """Of a folder that is sorted into good and bad, return only the good, and of those the ones meant for teaching."""
+    (source,), files = sources, list_images(sources)
     folders = [os.path.relpath(file, source).split(os.sep)[:-1] if os.path.isdir(source) else [] for file in files]
     if not any(status_named(name) for own in folders for name in own):
         return files

@@ -29,4 +29,11 @@ def open_graph(graph: bytes, threads: int | None = None) -> Graph:
         session = onnxruntime.InferenceSession(graph, options, providers=providers)
     except Exception as error:  # Its errors share no narrower base class.
         raise ValueError("its network cannot be loaded") from error
-    return lambda inputs: session.run(None, inputs)
+
+    def run(inputs: Mapping[str, Array]) -> list[Array]:
+        try:
+            return session.run(None, inputs)
+        except Exception as error:
+            raise RuntimeError(f"its network failed: {str(error)[:200]}") from error
+
+    return run

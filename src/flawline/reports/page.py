@@ -11,6 +11,7 @@ from flawline.core.files import write_file
 from flawline.core.overlay import COLOURS
 from flawline.core.types import Array, Image
 from flawline.imaging.decode import write_image
+from flawline.imaging.planes import rescale
 
 _PAGES = Environment(loader=PackageLoader("flawline.reports"), autoescape=True, undefined=StrictUndefined)
 ZOOM = 128
@@ -21,12 +22,13 @@ def write_page(folder: Path, template: str, name: str = "index.html", **values: 
     return folder / name
 
 
-def write_picture(folder: Path, name: str, image: Image, longest: int = 1600) -> str:
+def shrunk(image: Image, longest: int) -> Image:
+    return rescale(image, min(1, longest / max(image.shape[:2])))
+
+
+def write_picture(folder: Path, name: str, image: Image) -> str:
     """Save a picture, shrunk if need be, and return its address from the page."""
-    if (scale := longest / max(image.shape[:2])) < 1:
-        size = max(1, round(image.shape[1] * scale)), max(1, round(image.shape[0] * scale))
-        image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-    write_image(folder / name, image, durable=False)
+    write_image(folder / name, shrunk(image, 1600), durable=False)
     return name
 
 

@@ -33,7 +33,7 @@ def fetch_weights(name: str) -> Path:
         raise FlawlineError(name, "the backbone's weights could not be downloaded", remedy) from error
 
 
-def _create(name: str, channels: int, weights: PathLike | None) -> Any:
+def create_model(name: str, channels: int, weights: PathLike | None) -> Any:
     if weights is None:
         return timm.create_model(name, in_chans=channels)
     logging.getLogger("timm").setLevel(logging.ERROR)
@@ -51,7 +51,7 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str, colours: int, twin: bool, weights: PathLike | None) -> None:
         super().__init__()
-        model = _create(name, colours, weights)
+        model = create_model(name, colours, weights)
         if name.startswith("vgg"):
             stages, self.widths = [model.features[:16], model.features[16:23], model.features[23:30]], (256, 512, 512)
         else:

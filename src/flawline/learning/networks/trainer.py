@@ -2,7 +2,6 @@
 
 import copy
 import io
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
@@ -15,6 +14,7 @@ from flawline.core.types import Array, PathLike
 from flawline.datasets.layout import Layout
 from flawline.learning.crops import Crop, Place, place_in
 from flawline.learning.networks.backbone import Backbone
+from flawline.learning.networks.exporting import to_onnx
 from flawline.learning.networks.faster_rcnn import Batch, FasterRCNN
 from flawline.learning.networks.optimisers import make_optimisers
 from flawline.learning.networks.ranks import Ranks
@@ -131,19 +131,10 @@ class Trainer:
 
     def export(self) -> bytes:
         """Return the network as an ONNX graph for images of any size."""
-        graph = io.BytesIO()
-        sized = {"image": {2: "height", 3: "width"}, "links": {1: "rows", 2: "columns"}}
-        with warnings.catch_warnings():
-            # The tracing exporter is deprecated, but the newer one takes many seconds of the user's minutes.
-            warnings.simplefilter("ignore")
-            torch.onnx.export(
-                copy.deepcopy(self.network).cpu().eval(),
-                (torch.zeros(self._shape), torch.zeros(1, dtype=torch.int64)),
-                graph,  # type: ignore[arg-type]
-                input_names=["image", "level"],
-                output_names=["boxes", "scores", "links", "signature"],
-                dynamic_axes=sized | {"boxes": {0: "regions"}, "scores": {0: "regions"}},
-                opset_version=17,
-                dynamo=False,
-            )
-        return graph.getvalue()
+        inputs = {"image": torch.zeros(self._shape), "level": torch.zeros(1, dtype=torch.int64)}
+        regions = {0: "regions"}
+        return to_onnx(
+            self.network,
+            inputs,
+            {"boxes": regions, "scores": regions, "links": {1: "rows", 2: "columns"}, "signature": {}},
+        )

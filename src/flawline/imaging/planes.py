@@ -1,4 +1,4 @@
-"""What the network is shown. Training and inspection both go through these functions."""
+"""What a network is shown. Learning and inspection both go through these functions."""
 
 from itertools import pairwise
 
@@ -11,6 +11,8 @@ from flawline.imaging.light import exposure, to_grey
 
 GRID = 16
 """The network's coarsest stride; its inputs are padded to a multiple of it."""
+TILE = 1280
+TILE_MARGIN = 96
 
 
 def with_twin(working: Image, twin: Image) -> Image:

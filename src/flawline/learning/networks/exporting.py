@@ -1,0 +1,28 @@
+"""From a network to an ONNX graph."""
+
+import copy
+import io
+import warnings
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+
+def to_onnx(network: nn.Module, inputs: Mapping[str, Tensor], outputs: Mapping[str, Mapping[int, str]]) -> bytes:
+    """Return a graph whose input `image` may have any size. `outputs` names each output's axes that vary."""
+    graph = io.BytesIO()
+    with warnings.catch_warnings():
+        # The tracing exporter is deprecated, but the newer one takes many seconds of the user's minutes.
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            copy.deepcopy(network).cpu().eval(),
+            tuple(inputs.values()),
+            graph,  # type: ignore[arg-type]
+            input_names=list(inputs),
+            output_names=list(outputs),
+            dynamic_axes={"image": {2: "height", 3: "width"}, **outputs},
+            opset_version=17,
+            dynamo=False,
+        )
+    return graph.getvalue()

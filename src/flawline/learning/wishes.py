@@ -1,0 +1,39 @@
+"""What a user hands to teaching, whatever the method."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from pydantic import Field, ValidationError
+
+from flawline.core.errors import FlawlineError
+from flawline.core.settings import Settings, first_complaint
+from flawline.core.types import Image
+
+
+class Shot(NamedTuple):
+    """A teaching image, read when it is needed."""
+
+    name: str
+    working: Callable[[], Image]
+
+
+class Wishes(Settings):
+    """What the user has set; None leaves it to the images, or as it was."""
+
+    tolerance: float | None = Field(None, ge=0, le=100)
+    sensitivity: float | None = Field(None, ge=0.01, le=100)
+    min_size: float | None = Field(None, ge=0, le=10_000)
+    parts: int | None = Field(None, ge=1)
+    allow_strays: bool = False
+
+    @classmethod
+    def checked(cls, **values: Any) -> "Wishes":
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            raise FlawlineError("teach", first_complaint(error), "See `flawline teach --help`") from error
+
+    @property
+    def pixels(self) -> int | None:
+        return None if self.tolerance is None else math.ceil(self.tolerance)

@@ -1,0 +1,162 @@
+"""The station as a web application, and running it."""
+
+import asyncio
+import signal
+import socket
+import sqlite3
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, Response
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from flawline.core.errors import FlawlineError
+from flawline.core.progress import SILENT, Progress
+from flawline.station.config import StationSettings
+from flawline.station.guard import COOKIE, Guard
+from flawline.station.line import Line
+from flawline.station.mqtt import publish_results
+from flawline.station.plc import Plc
+from flawline.station.routes.parts import parts_router
+from flawline.station.routes.recipes import recipes_router
+from flawline.station.sources.camera import Camera, run_camera
+from flawline.station.sources.folder import watch_folder
+from flawline.station.sources.video import VideoCamera
+
+Service = Callable[[threading.Event], None]
+
+
+def _services(line: Line, simulated: Callable[[], Camera] | None) -> dict[str, Service]:
+    settings, services = line.settings, dict[str, Service]()
+    if settings.folder:
+        services["folder"] = partial(watch_folder, line, settings.folder)
+    if settings.video:
+        services["camera"] = partial(
+            run_camera, line, partial(VideoCamera, settings.video.source), settings.video.trigger, "video"
+        )
+    if settings.basler:
+        from flawline.station.sources.basler import BaslerCamera
+
+        services["camera"] = partial(
+            run_camera, line, partial(BaslerCamera, settings.basler), settings.basler.trigger, "basler"
+        )
+    if simulated:
+        services["camera"] = partial(run_camera, line, simulated, "Line1", "conveyor")
+    if settings.mqtt:
+        services["mqtt"] = partial(publish_results, line, settings.mqtt)
+    if "camera" in services:
+        line.troubles["camera"] = "the camera is not connected yet"
+    return services
+
+
+@asynccontextmanager
+async def running(line: Line, simulated: Callable[[], Camera] | None = None) -> AsyncIterator[None]:
+    """Run the line's sources and links. One that breaks takes Ready down with it."""
+    stop = threading.Event()
+
+    def watched(name: str, service: Service) -> None:
+        try:
+            service(stop)
+        except Exception as error:
+            line.troubles[name] = f"the {name} service has failed ({error!r}): restart the station"
+
+    threads = [
+        threading.Thread(target=watched, args=own, name=own[0], daemon=True)
+        for own in _services(line, simulated).items()
+    ]
+    async with AsyncExitStack() as stack:
+        if line.settings.plc:
+            await (plc := Plc(line, line.settings.plc)).start()
+            stack.push_async_callback(plc.stop)
+        for thread in threads:
+            thread.start()
+            stack.push_async_callback(asyncio.to_thread, thread.join, 10)
+        stack.callback(stop.set)
+        yield
+
+
+def make_app(line: Line) -> FastAPI:
+    # FastAPI's own pages of documentation would load scripts from outside.
+    app = FastAPI(title="Flawline station", version=version("flawline"), docs_url=None, redoc_url=None)
+    app.add_middleware(Guard, settings=line.settings)
+    app.include_router(parts_router(line))
+    app.include_router(recipes_router(line))
+
+    @app.exception_handler(FlawlineError)
+    def explain(_: Request, error: FlawlineError) -> JSONResponse:
+        return JSONResponse({"detail": str(error).encode(errors="replace").decode()}, 422)
+
+    @app.exception_handler(RequestValidationError)
+    def complain(_: Request, error: RequestValidationError) -> JSONResponse:
+        first = error.errors()[0]
+        return explain(_, FlawlineError(" ".join(map(str, first["loc"])), first["msg"], "See /openapi.json"))
+
+    @app.exception_handler(sqlite3.OperationalError)
+    def no_room(_: Request, error: sqlite3.OperationalError) -> JSONResponse:
+        return JSONResponse({"detail": f"the records cannot be used ({error}): free some space"}, 507)
+
+    @app.get("/api/status")
+    def status() -> dict[str, Any]:
+        latest = line.records.page(1)
+        own = {"ready": not line.not_ready(), "alarms": line.alarms(), "can_trigger": line.grab is not None}
+        return own | {"recipe": line.recipe.name, "latest": latest[0] if latest else None}
+
+    @app.post("/api/login", status_code=204)
+    def login(response: Response) -> None:
+        """Turn the token into a cookie, which the page's pictures can carry."""
+        response.set_cookie(COOKIE, line.settings.token or "", httponly=True, samesite="strict")
+
+    @app.get("/health")
+    async def health() -> dict[str, bool]:
+        return {"alive": True}
+
+    @app.get("/ready")
+    async def ready() -> JSONResponse:
+        return JSONResponse({"ready": not line.not_ready()}, 503 if line.not_ready() else 200)
+
+    @app.get("/metrics")
+    def metrics() -> Response:
+        return Response(generate_latest(line.metrics), media_type=CONTENT_TYPE_LATEST)
+
+    app.mount("/", StaticFiles(directory=Path(__file__).parent / "web", html=True))
+    return app
+
+
+def serve(
+    model: Path, settings: StationSettings, progress: Progress = SILENT, simulated: Callable[[], Camera] | None = None
+) -> None:
+    """Run a station until SIGINT or SIGTERM, and then finish the parts that it has taken."""
+    try:
+        listener = socket.create_server(
+            (settings.host, settings.port), family=socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        )
+    except OSError as error:
+        where = f"{settings.host}:{settings.port}"
+        raise FlawlineError(where, f"cannot be listened on ({error.strerror})", "Choose another with --port") from error
+    # Connections inherit this. asyncio sets it only on sockets that it made itself, and without it each answer waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with listener, closing(Line(model, settings)) as line:
+        server = uvicorn.Server(
+            uvicorn.Config(make_app(line), log_level="warning", timeout_graceful_shutdown=10, ws="none")
+        )
+
+        async def run() -> None:
+            async with running(line, simulated):
+                progress.say(
+                    f"The station is at http://{settings.host}:{settings.port}/. Its records are in {settings.data_dir}."
+                )
+                await server.serve([listener])
+
+        # Uvicorn raises the signal again when it has stopped, for whatever handler stood before its own.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, server.handle_exit)
+        asyncio.run(run())

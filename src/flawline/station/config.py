@@ -1,0 +1,118 @@
+"""The station's settings file."""
+
+import ipaddress
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, ValidationError, model_validator
+
+from flawline.core.errors import FlawlineError
+from flawline.core.files import read_settings_text
+from flawline.core.settings import Settings, first_complaint
+
+Port = Annotated[int, Field(ge=1, le=65535)]
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class FolderSettings(Settings):
+    path: str
+    settle_seconds: PositiveFloat = 0.5
+    """A file is taken once it has not changed for this long."""
+
+
+class VideoSettings(Settings):
+    source: str | int
+    """A file, an rtsp:// address, or a USB camera's number."""
+    trigger: Literal["passing", "software"] = "passing"
+
+
+class BaslerSettings(Settings):
+    serial: str
+    transport: Literal["usb", "gige", "emulator"] = "usb"
+    trigger: Literal["passing", "software", "Line1", "Line2", "Line3", "Line4"] = "software"
+    exposure_us: PositiveFloat | None = None
+    gain_db: float | None = None
+    pixel_format: str | None = None
+
+
+class PlcSettings(Settings):
+    host: str = "127.0.0.1"
+    port: Port = 5020
+    deadline_ms: PositiveFloat = 1000
+
+
+class MqttSettings(Settings):
+    host: str
+    port: Port = 1883
+    topic: str = Field("flawline", pattern=r"^[^#+]+$")
+    username: str | None = None
+    password: str | None = None
+    tls: bool = False
+
+
+class StationSettings(Settings):
+    host: str = "127.0.0.1"
+    port: Port = 8000
+    token: str | None = Field(None, min_length=16, pattern=r"^[\w.~-]+$")
+    data_dir: str = "flawline-data"
+    recipes: tuple[str, ...] = ()
+    """Further models or recipes to switch to."""
+    image_budget_mb: PositiveFloat = 10_000
+    ok_images: int = Field(200, ge=1)
+    upload_mb: PositiveFloat = 200
+    queue: int = Field(16, ge=1, le=1000)
+    timeout_seconds: PositiveFloat = 60
+    reject_alarm: float = Field(0.25, gt=0, le=1)
+    folder: FolderSettings | None = None
+    video: VideoSettings | None = None
+    basler: BaslerSettings | None = None
+    plc: PlcSettings | None = None
+    mqtt: MqttSettings | None = None
+
+    @model_validator(mode="after")
+    def _is_safe(self) -> "StationSettings":
+        if not is_loopback(self.host) and not self.token:
+            raise ValueError("a host other than loopback needs a token of at least 16 characters")
+        if self.video and self.basler:
+            raise ValueError("a station has one camera: keep [video] or [basler]")
+        camera = self.video or self.basler
+        if self.plc and not (camera and camera.trigger == "software"):
+            raise ValueError('[plc] needs a [video] or [basler] camera with trigger = "software"')
+        return self
+
+
+def read_settings(path: Path | None, **given: object) -> StationSettings:
+    """Return a file's settings with those `given` in their place. Its paths are taken from its own folder."""
+    try:
+        document = tomllib.loads(read_settings_text(path)) if path else {}
+        settings = StationSettings.model_validate(
+            document | {key: own for key, own in given.items() if own is not None}
+        )
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise FlawlineError(
+            path, f"is not valid TOML ({error})", "Correct it; a Windows path needs 'single quotes'"
+        ) from error
+    except ValidationError as error:
+        raise FlawlineError(path or "serve", first_complaint(error), "See docs/station.md") from error
+
+    def placed(name: str) -> str:
+        return str(((path.parent if path else Path()) / name.replace("\\", "/")).resolve())
+
+    changes: dict[str, object] = {
+        "data_dir": placed(settings.data_dir),
+        "recipes": tuple(map(placed, settings.recipes)),
+    }
+    if settings.folder:
+        changes["folder"] = settings.folder.model_copy(update={"path": placed(settings.folder.path)})
+    if settings.video and isinstance(source := settings.video.source, str) and "://" not in source:
+        changes["video"] = settings.video.model_copy(
+            update={"source": int(source) if source.isdigit() else placed(source)}
+        )
+    return settings.model_copy(update=changes)

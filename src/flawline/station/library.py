@@ -1,0 +1,120 @@
+"""The recipes that a station can run, each under a number, and the record of every change."""
+
+import secrets
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tomli_w
+
+from flawline.core.defects import Defects
+from flawline.core.errors import FlawlineError
+from flawline.core.files import read_settings_text, write_file
+from flawline.golden.model import GoldenModel
+from flawline.imaging.inspector import Judge, Model
+from flawline.imaging.measure import measured
+from flawline.recipes.load import load
+from flawline.recipes.recipe import Recipe
+from flawline.station.database import Database
+from flawline.station.records import now
+
+
+class Loaded(NamedTuple):
+    number: int
+    name: str
+    path: Path
+    judge: Judge
+
+    @property
+    def models(self) -> Sequence[Model]:
+        return self.judge.models if isinstance(self.judge, Recipe) else [self.judge]  # type: ignore[list-item]
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        hashes = "+".join(model.identity for model in self.models)
+        return {"recipe": self.number, "recipe_hash": self.judge.identity.partition("+")[0], "model_hash": hashes}
+
+    @property
+    def document(self) -> dict[str, Any]:
+        """The recipe's TOML, with its models' full paths."""
+        if not isinstance(self.judge, Recipe):
+            return {"models": [str(self.path)]}
+        document = tomllib.loads(read_settings_text(self.path))
+        return document | {"models": [str(self.path.parent / name.replace("\\", "/")) for name in document["models"]]}
+
+
+def _warmed(path: Path) -> Judge:
+    """Load a model, and its compiled loops with it, so that the first part is as quick as the rest."""
+    judge = load(path)
+    for model in judge.models if isinstance(judge, Recipe) else [judge]:
+        if isinstance(model, GoldenModel):
+            model.inspect(np.clip(model.variants[0].template.mean, 0, 255).astype(np.uint8))
+    measured(np.eye(40, dtype=np.uint8), Defects([(4, 4, 36, 36)], ["warm-up"]))
+    return judge
+
+
+class Library:
+    """The page's edits go to new files in the station's own folder: a user's recipe is never written to."""
+
+    def __init__(self, database: Database) -> None:
+        self._database, self._folder = database, database.folder / "recipes"
+
+    def register(self, path: Path, name: str | None = None) -> int:
+        """Return a file's number. Edits of it stay in force until the file itself changes."""
+        origin, identity = str(path.resolve()), load(path, threads=1).identity
+        with self._database.writing() as writer:
+            writer.execute(
+                "INSERT INTO recipes (name, origin, origin_hash, path) VALUES (:name, :path, :hash, :path) ON CONFLICT (origin) "
+                "DO UPDATE SET origin_hash = :hash, path = :path WHERE origin_hash != :hash",
+                {"name": name or path.stem, "path": origin, "hash": identity},
+            )
+        return int(self._database.rows("SELECT number FROM recipes WHERE origin = ?", origin)[0][0])
+
+    def add(self, model: Model, name: str) -> int:
+        model.save(path := self._folder / f"{secrets.token_hex(6)}.flaw")
+        return self.register(path, name)
+
+    def listed(self) -> list[dict[str, Any]]:
+        return [dict(row) for row in self._database.rows("SELECT number, name FROM recipes ORDER BY number")]
+
+    def open(self, number: int, path: Path | None = None) -> Loaded:
+        if not (rows := self._database.rows("SELECT name, path FROM recipes WHERE number = ?", number)):
+            raise FlawlineError(f"recipe {number}", "does not exist", "Choose one from /api/recipe")
+        path = path or Path(rows[0]["path"])
+        return Loaded(number, rows[0]["name"], path, _warmed(path))
+
+    def edited(self, recipe: Loaded, changes: Mapping[str, Any]) -> Loaded:
+        """Return a recipe with some keys replaced, in a new file, but not yet in force."""
+        document = {key: own for key, own in (recipe.document | changes).items() if own is not None}
+        write_file(path := self._folder / f"{secrets.token_hex(6)}.toml", tomli_w.dumps(document))
+        try:
+            return self.open(recipe.number, path)
+        except FlawlineError as error:
+            path.unlink()
+            raise FlawlineError("the change", error.cause, "Correct it") from error
+
+    def record(self, recipe: Loaded, what: str) -> None:
+        text = read_settings_text(recipe.path) if isinstance(recipe.judge, Recipe) else None
+        with self._database.writing() as writer:
+            writer.execute("UPDATE recipes SET path = ? WHERE number = ?", (str(recipe.path), recipe.number))
+            values = now(), what, recipe.number, str(recipe.path), recipe.judge.identity, text
+            writer.execute("INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?)", values)
+
+    def changes(self, count: int = 100) -> list[dict[str, Any]]:
+        return [dict(row) for row in self._database.rows("SELECT * FROM changes ORDER BY id DESC LIMIT ?", count)]
+
+    def before(self, recipe: Loaded) -> Loaded:
+        for change in self.changes():
+            if change["path"] != str(recipe.path):
+                return self.open(change["recipe"], Path(change["path"]))
+        raise FlawlineError("the recipe", "has none before it", "Choose one from the list")
+
+    def at_start(self, model: Path, others: Sequence[str]) -> Loaded:
+        """Return the recipe that was last in force, unless the station is started with another model than then."""
+        number, *_ = (self.register(Path(path)) for path in (model, *others))
+        last = self.changes(1) if self._database.recall("started with") == number else []
+        self._database.remember("started with", number)
+        self.record(recipe := self.open(last[0]["recipe"] if last else number), "start")
+        return recipe

@@ -1,0 +1,150 @@
+"""Storing results, and finding them again."""
+
+import json
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from flawline.core.defects import SIZE_NAMES, Defects
+from flawline.core.inspection import Inspection, Part
+from flawline.core.records import from_record, to_record
+from flawline.core.rules import Rules
+from flawline.reports.table import csv_header, csv_lines
+from flawline.station.database import Database
+
+RECENT = 1000
+"""Yield, Pareto, trend and trials look at this many of the latest results."""
+FACTS = ("id", "time", "part_id", "source", "recipe", "recipe_hash", "model_hash")
+_COLUMNS = f"{', '.join(FACTS)}, answer, correction"
+_LAST = 2**63 - 1
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def _answer(row: sqlite3.Row) -> dict[str, Any]:
+    correction = {"correction": json.loads(row["correction"])} if row["correction"] else {}
+    return {**{name: row[name] for name in FACTS}, **json.loads(row["answer"]), **correction}
+
+
+def _defects(rows: list[dict[str, Any]]) -> Defects:
+    boxes, labels, scores = ([row[key] for row in rows] for key in ("box", "label", "score"))
+    sizes = np.array([[row.get(name) for name in SIZE_NAMES] for row in rows], float).reshape(-1, len(SIZE_NAMES))
+    return Defects(boxes, labels, scores, sizes=sizes)
+
+
+class Records:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, result: Inspection, source_key: str | None = None, **facts: Any) -> dict[str, Any]:
+        """Commit a result with its `FACTS`, and return it as it is answered."""
+        answer, facts = result.to_dict() | {"size": result.size}, {"time": now(), **facts}
+        texts = {"answer": json.dumps(answer), "record": json.dumps(to_record(result))}
+        values = facts | texts | {"source_key": source_key, "verdict": result.verdict}
+        with self._database.writing() as writer:
+            query = f"INSERT INTO results ({', '.join(values)}) VALUES ({', '.join('?' * len(values))})"
+            number = writer.execute(query, list(values.values())).lastrowid
+            writer.executemany(
+                "INSERT INTO labels VALUES (?, ?, ?)",
+                [(own, result.verdict, number) for own in set(result.defects.labels)],
+            )
+        return {"id": number, **facts, **answer}
+
+    def has(self, source_key: str) -> bool:
+        return bool(self._database.rows("SELECT 1 FROM results WHERE source_key = ?", source_key))
+
+    def get(self, number: int) -> dict[str, Any] | None:
+        return next(map(_answer, self._database.rows(f"SELECT {_COLUMNS} FROM results WHERE id = ?", number)), None)
+
+    def inspection(self, number: int) -> Inspection:
+        """Return a stored result with the defects that it was answered with, to draw."""
+        answer = self.get(number) or {}
+        rejecting, tolerated = (_defects(answer.get(key, [])) for key in ("defects", "tolerated"))
+        parts = tuple(Part(**part) for part in answer["parts"])
+        return Inspection(
+            answer["verdict"], answer["score"], tuple(answer["reasons"]), rejecting, tolerated, rejecting, parts
+        )
+
+    def page(
+        self,
+        count: int,
+        before: int | None = None,
+        verdict: str | None = None,
+        label: str | None = None,
+        part_id: str | None = None,
+    ) -> list[dict[str, Any]]:
+        """Return the latest results before an id that match the filters, each through an index that is in their order."""
+        filters = {"verdict = ?": verdict, "label = ?": label, "part_id = ?": part_id, "id < ?": before or _LAST}
+        filters = {test: value for test, value in filters.items() if value is not None}
+        if part_id is not None:
+            table = "results INDEXED BY by_part" + (
+                " CROSS JOIN labels USING (id, verdict)" if label is not None else ""
+            )
+        else:
+            table = "results" if label is None else "labels"
+        chosen = f"SELECT id FROM {table} WHERE {' AND '.join(filters)} ORDER BY id DESC LIMIT ?"
+        return list(
+            map(
+                _answer,
+                self._database.rows(
+                    f"SELECT {_COLUMNS} FROM results WHERE id IN ({chosen}) ORDER BY id DESC", *filters.values(), count
+                ),
+            )
+        )
+
+    def after(self, number: int, count: int) -> list[dict[str, Any]]:
+        return list(
+            map(
+                _answer,
+                self._database.rows(f"SELECT {_COLUMNS} FROM results WHERE id > ? ORDER BY id LIMIT ?", number, count),
+            )
+        )
+
+    def corrected(self) -> list[dict[str, Any]]:
+        return list(map(_answer, self._database.rows(f"SELECT {_COLUMNS} FROM results WHERE correction IS NOT NULL")))
+
+    def csv(self) -> Iterator[str]:
+        yield csv_header(*FACTS, "corrected_to")
+        last = 0
+        while answers := self.after(last, 500):
+            last = answers[-1]["id"]
+            for own in answers:
+                yield "".join(csv_lines(own, *(own[name] for name in FACTS), own.get("correction", {}).get("verdict")))
+
+    def summary(self) -> dict[str, Any]:
+        """Return the recent verdicts' counts, their rejects by class, and their yield in twenty steps."""
+        rows = self._database.rows("SELECT id, verdict FROM results ORDER BY id DESC LIMIT ?", RECENT)[::-1]
+        verdicts, step = [row["verdict"] for row in rows], max(5, -(-len(rows) // 20))
+        classes = Counter(
+            defect["label"]
+            for (answer,) in self._database.rows(
+                "SELECT answer FROM results WHERE verdict = 'ng' AND id >= ?", rows[0]["id"] if rows else 0
+            )
+            for defect in json.loads(answer)["defects"]
+        )
+        trend = [(own := verdicts[start : start + step]).count("ok") / len(own) for start in range(0, len(rows), step)]
+        return {
+            "counts": {name: verdicts.count(name) for name in ("ok", "ng", "error")},
+            "pareto": classes.most_common(8),
+            "trend": trend,
+        }
+
+    def trial(self, recipe: int, rules: Rules) -> dict[str, Any]:
+        """Return what other rules would have made of a recipe's recent results, and of those that an operator corrected."""
+        recent = "SELECT id, recipe, verdict, record, correction FROM results ORDER BY id DESC LIMIT ?"
+        rows = self._database.rows(f"SELECT * FROM ({recent}) WHERE recipe = ?", RECENT, recipe)
+        tried = [(row, from_record(json.loads(row["record"]), rules).verdict) for row in rows]
+        known = [(json.loads(row["correction"])["verdict"], new) for row, new in tried if row["correction"]]
+        return {
+            "results": len(rows),
+            "would_pass": [row["id"] for row, new in tried if new == "ok" != row["verdict"]],
+            "would_fail": [row["id"] for row, new in tried if row["verdict"] == "ok" != new],
+            "known_escapes": sum(true != "ok" == new for true, new in known),
+            "known_false_rejects": sum(true == "ok" != new for true, new in known),
+        }

@@ -1,0 +1,129 @@
+"""Choosing, trying, changing and teaching recipes."""
+
+import threading
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import APIRouter, File, Form, HTTPException, UploadFile
+from fastapi.responses import Response
+from pydantic import Field
+
+from flawline.core.progress import Heard
+from flawline.core.rules import Limit
+from flawline.core.settings import Settings
+from flawline.golden.model import GoldenModel
+from flawline.imaging.decode import decode_image
+from flawline.learning.teach import parse_roi, teach
+from flawline.recipes.zones import Zone
+from flawline.station.library import Loaded
+from flawline.station.line import Line
+from flawline.station.routes.parts import jpeg
+
+_MOST_IMAGES = 100
+_MOST_PIXELS = 1_000_000_000
+
+
+class Choice(Settings):
+    number: int = Field(ge=1, lt=2**16)
+
+
+class Change(Settings):
+    """The keys of the recipe to replace."""
+
+    min_score: float | None = Field(None, ge=0, le=1)
+    zone: list[Zone] | None = None
+    limit: list[Limit] | None = None
+
+
+def _golden(recipe: Loaded) -> GoldenModel | None:
+    return next((model for model in recipe.models if isinstance(model, GoldenModel)), None)
+
+
+def recipes_router(line: Line) -> APIRouter:
+    router, teaching = APIRouter(prefix="/api"), threading.Lock()
+
+    def changed(change: Change) -> Loaded:
+        return line.library.edited(
+            line.recipe, change.model_dump(mode="json", by_alias=True, exclude_none=True, exclude_defaults=True)
+        )
+
+    @router.get("/recipe")
+    def recipe() -> dict[str, Any]:
+        """The recipe in force. `origin` is where the corner of its picture lies among the zones' pixels."""
+        own = line.recipe
+        part = golden.variants[0].settings if (golden := _golden(own)) else None
+        return {
+            "number": own.number,
+            "name": own.name,
+            "labels": own.judge.labels,
+            "unit": "mm" if own.judge.scale else "px",
+            "min_score": own.judge.rules.min_score,
+            "zone": own.document.get("zone", []),
+            "limit": own.document.get("limit", []),
+            "origin": np.subtract(part.taught_at, part.anchor).tolist() if part else None,
+            "recipes": line.library.listed(),
+        }
+
+    @router.get("/recipe/picture")
+    def picture() -> Response:
+        """The taught part, to draw zones on."""
+        if (golden := _golden(line.recipe)) is None:
+            raise HTTPException(404, "this recipe locates no part: its zones are drawn on a frame")
+        return jpeg(np.clip(golden.variants[0].template.grey, 0, 255).astype(np.uint8))
+
+    @router.put("/recipe")
+    def choose(choice: Choice) -> dict[str, Any]:
+        """Switch recipe, between two parts."""
+        line.switch(line.library.open(choice.number), "chosen")
+        return recipe()
+
+    @router.post("/recipe/back")
+    def back() -> dict[str, Any]:
+        """Undo the last switch or change."""
+        line.switch(line.library.before(line.recipe), "back")
+        return recipe()
+
+    @router.post("/recipe/trial")
+    def trial(change: Change) -> dict[str, Any]:
+        """Judge the stored results under a change, without making it. They keep the zones that they had."""
+        (draft := changed(change)).path.unlink()
+        return line.records.trial(draft.number, draft.judge.rules)
+
+    @router.patch("/recipe")
+    def edit(change: Change) -> dict[str, Any]:
+        line.switch(changed(change), "changed")
+        return recipe()
+
+    @router.get("/changes")
+    def changes() -> list[dict[str, Any]]:
+        return line.library.changes()
+
+    @router.post("/picture")
+    def preview(image: UploadFile) -> Response:
+        """An image as the station reads it, as a JPEG: browsers cannot show TIFF or 16 bits."""
+        return jpeg(decode_image(image.file.read(), image.filename))
+
+    @router.post("/teach")
+    def teach_part(
+        name: Annotated[str, Form(min_length=1, max_length=100)],
+        images: Annotated[list[UploadFile], File(max_length=_MOST_IMAGES)] = [],  # noqa: B006 (FastAPI copies it)
+        results: Annotated[list[Annotated[int, Field(ge=1, lt=2**63)]], Form(max_length=_MOST_IMAGES)] = [],  # noqa: B006
+        roi: Annotated[str | None, Form()] = None,
+    ) -> dict[str, Any]:
+        """Teach a new recipe from uploaded images and then stored results' images. It is not put in force."""
+        if not teaching.acquire(blocking=False):
+            raise HTTPException(409, "another part is being taught")
+        try:
+            good = []
+            for own in [*images, *results]:
+                good.append(
+                    line.images.read(own) if isinstance(own, int) else decode_image(own.file.read(), own.filename)
+                )
+                if sum(image.size for image in good) > _MOST_PIXELS:
+                    raise HTTPException(413, "these images are too large to teach here: use `flawline teach`")
+            model = teach(good, roi=parse_roi(roi) if roi else None, progress=(heard := Heard()))
+            return {"number": line.library.add(model, name), "messages": heard.messages}
+        finally:
+            teaching.release()
+
+    return router

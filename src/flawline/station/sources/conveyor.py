@@ -1,0 +1,34 @@
+"""A simulated conveyor of rendered brackets, for the demo."""
+
+import time
+
+import numpy as np
+
+from flawline.core.types import Image
+from flawline.samples.metal import FLAWS, render_bracket
+
+_BAD_SHARE = 0.15
+_SECONDS = 1.0
+
+
+class Conveyor:
+    """A camera that a light barrier triggers once a second."""
+
+    live = True
+
+    def __init__(self) -> None:
+        self._random = np.random.default_rng(1)
+
+    def grab(self) -> Image:
+        flaw = FLAWS[self._random.integers(len(FLAWS))] if self._random.random() < _BAD_SHARE else None
+        return render_bracket(self._random, flaw, 40).image
+
+    def next_frame(self) -> Image:
+        self.idle()
+        return self.grab()
+
+    def idle(self) -> None:
+        time.sleep(_SECONDS)
+
+    def close(self) -> None:
+        """It holds nothing."""

@@ -1,0 +1,80 @@
+import cv2
+import numpy as np
+import pytest
+
+import flawline
+from flawline import FlawlineError
+from flawline.appearance import features
+from flawline.appearance.memory import Memory, greedy_coreset
+from flawline.core.boxes import intersections
+from flawline.core.progress import Heard
+from flawline.imaging.decode import write_image
+from flawline.samples.drawing import photograph, smooth_noise
+
+
+def fabric(seed, size=(256, 192), stain=0):
+    random = np.random.default_rng(seed)
+    y, x = (
+        np.mgrid[: size[1], : size[0]]
+        + 1.5 * np.array([smooth_noise(random, size, 40) for _ in "yx"])
+        + random.uniform(0, 9)
+    )
+    light = 140 + 15 * np.sin(x) * np.sin(y) + 6 * smooth_noise(random, size, 3)
+    return photograph(random, light - stain * cv2.circle(np.zeros(size[::-1]), (100, 80), 9, 1, -1), 2)
+
+
+@pytest.fixture(scope="module")
+def taught():
+    images = [fabric(seed, stain=100 * (seed == 4)) for seed in range(13)]
+    return flawline.teach(images, weights="random", progress=(heard := Heard())), heard.messages
+
+
+def test_auto_takes_appearance_for_a_texture_says_why_and_leaves_the_bad_image_out(taught):
+    assert "appearance, because the images are not of one rigid part" in taught[1][0]
+    assert [line.partition(":")[0] for line in taught[1] if "left out:" in line] == ["image 5 is left out"]
+
+
+def test_good_fabric_of_any_size_and_light_passes_and_a_stain_gets_a_box_a_mask_and_heat(taught):
+    model = taught[0]
+    assert [model.inspect(image).verdict for image in (fabric(20), fabric(21) // 2, fabric(22, (320, 160)))] == [
+        "ok"
+    ] * 3
+    result = model.inspect(fabric(23, stain=100))
+    assert result.verdict == "ng" and intersections(result.defects.boxes[:1], np.array([(91, 71, 110, 90)])) > 250
+    assert result.defects[0].area_px == pytest.approx(np.pi * 81, rel=0.15)
+    assert result.heat[10, 12] > 128 > result.heat[-1, -1]
+    assert model.inspect(fabric(20) // 60).verdict == "error"
+
+
+def test_tiles_change_nothing_that_matters(taught, monkeypatch):
+    image = fabric(24, (704, 192), stain=100)
+    whole = taught[0].inspect(image)
+    monkeypatch.setattr(features, "TILE", 448)
+    assert taught[0].inspect(image).score == pytest.approx(whole.score, abs=0.02)
+
+
+def test_add_takes_in_a_rejected_image_through_the_saved_model(cli, taught, tmp_path):
+    taught[0].save(model := tmp_path / "m.flaw")
+    write_image(image := tmp_path / "a.png", fabric(25, stain=100))
+    assert [cli(*words).status for words in (("inspect", model, image), ("teach", image, "-o", model, "--add"))] == [
+        1,
+        0,
+    ]
+    assert cli("inspect", model, image).status == 0
+    assert flawline.load(model).inspect(fabric(26, stain=-110)).verdict == "ng"
+
+
+def test_a_known_bad_image_lowers_the_limit_and_a_region_narrows_the_view():
+    images, options = [fabric(seed) for seed in range(6)], {"method": "appearance", "weights": "random"}
+    faint = fabric(30, stain=12)
+    assert [flawline.teach(images, bad=bad, **options).inspect(faint).verdict for bad in ((), [faint])] == ["ok", "ng"]
+    right = flawline.teach(images, roi=(200, 0, 56, 192), **options)
+    assert [right.inspect(image).verdict for image in (fabric(31, stain=60), fabric(31, (300, 192)))] == ["ok", "error"]
+    with pytest.raises(FlawlineError, match="at least 3"):
+        flawline.teach(images[:2], **options)
+
+
+def test_the_coreset_takes_the_farthest_and_distances_are_to_the_nearest():
+    points = np.array([[0], [1], [10], [6], [9]], np.float32)
+    assert greedy_coreset(points, 3).tolist() == [0, 2, 3]
+    assert Memory(np.zeros(1), np.eye(1), points[[0, 2]]).distances(points) == pytest.approx([0, 1, 0, 4, 1])
