@@ -74,7 +74,8 @@ def test_a_known_bad_image_lowers_the_limit_and_a_region_narrows_the_view():
         flawline.teach(images[:2], **options)
 
 
-def test_the_coreset_takes_the_farthest_and_distances_are_to_the_nearest():
+def test_the_coreset_takes_the_farthest_and_distances_are_to_the_nearest(taught):
     points = np.array([[0], [1], [10], [6], [9]], np.float32)
     assert greedy_coreset(points, 3).tolist() == [0, 2, 3]
-    assert Memory(np.zeros(1), np.eye(1), points[[0, 2]]).distances(points) == pytest.approx([0, 1, 0, 4, 1])
+    memory = Memory(np.zeros(1, np.float32), np.eye(1, dtype=np.float32), points[[0, 2]])
+    assert taught[0].eyes.distances(memory, points) == pytest.approx([0, 1, 0, 4, 1])

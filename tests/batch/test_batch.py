@@ -20,11 +20,15 @@ def test_a_crash_on_one_image_is_its_error_alone():
             return not_inspected("calm") if image != "b" else 1 / 0
 
     results = list(inspect_images(Moody(), list("abc")))
-    assert [(r.image, "ZeroDivisionError" in r.reasons[0]) for r in results] == [("a", False), ("b", True), ("c", False)]
+    assert [(r.image, "ZeroDivisionError" in r.reasons[0]) for r in results] == [
+        ("a", False),
+        ("b", True),
+        ("c", False),
+    ]
 
 
 def test_an_interrupted_run_resumes_with_the_same_model_only(cli, plate_file, plate_lot, tmp_path):
-    words = "inspect", plate_file, plate_lot, "--json", "--resume", journal := tmp_path / "journal"
+    words = "inspect", plate_file, plate_lot, "--json", "--resume", (journal := tmp_path / "journal")
     first = cli(*words).lines
     journal.write_bytes(journal.read_bytes()[:-20])
     again = cli(*words)
@@ -33,14 +37,19 @@ def test_an_interrupted_run_resumes_with_the_same_model_only(cli, plate_file, pl
     shutil.copy(plate_lot / "2.png", plate_lot / "1.png")
     assert cli(*words).lines[0]["verdict"] == "ng"
     assert "is not a journal of this model" in cli(*words, "--min-score", 0.9).err
-    assert cli(*words[:-1], plate_lot / "1.png").status == 2 and flawline.load(plate_file).inspect(plate_lot / "1.png").size
+    assert (
+        cli(*words[:-1], plate_lot / "1.png").status == 2
+        and flawline.load(plate_file).inspect(plate_lot / "1.png").size
+    )
 
 
 @pytest.fixture
 def cluster(tmp_path, free_port):
     def start(*words):
         options = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
-        return subprocess.Popen([sys.executable, "-m", "dask", *words, *options], cwd=tmp_path, stderr=subprocess.DEVNULL)
+        return subprocess.Popen(
+            [sys.executable, "-m", "dask", *words, *options], cwd=tmp_path, stderr=subprocess.DEVNULL
+        )
 
     address = f"tcp://127.0.0.1:{(port := free_port())}"
     processes = [start("scheduler", "--port", str(port))]

@@ -161,7 +161,8 @@ def test_a_mangled_recipe_is_refused_or_inspects(plate_file, plates, tmp_path_fa
 def test_the_starter_judges_as_its_model_does_and_loads_with_every_line_in_use(cli, plate_file, plate_lot, tmp_path):
     shutil.copy(plate_file, model := tmp_path / "m.flaw")
     assert cli("calibrate", model, plate_lot / "1.png", "--mm-per-px", 0.05).status == 0
-    assert cli("recipe", model, "-o", path := tmp_path / "line" / "r.toml").status == 0
+    path = tmp_path / "line" / "r.toml"
+    assert cli("recipe", model, "-o", path).status == 0
     plain, ruled = (
         [line | {"ms": 0} for line in cli("inspect", own, plate_lot, "--json").lines] for own in (model, path)
     )

@@ -6,8 +6,6 @@ import numpy as np
 
 from flawline.core.types import Array
 
-_BLOCK = 4096
-
 
 def greedy_coreset(points: Array, count: int, distances: Array | None = None, enough: float = 0.0) -> Array:
     """Return the indices of up to `count` points, each the farthest from those before (PatchCore's coreset).
@@ -34,13 +32,3 @@ class Memory:
 
     def project(self, features: Array) -> Array:
         return (features - self.centre) @ self.axes
-
-    def distances(self, points: Array) -> Array:
-        """Return each projected point's distance from the nearest remembered patch."""
-        halves = np.einsum("ij,ij->i", self.patches, self.patches) / 2
-        nearest = []
-        for start in range(0, len(points), _BLOCK):
-            products = points[start : start + _BLOCK] @ self.patches.T
-            products -= halves
-            nearest.append(products.max(1))
-        return np.sqrt(np.maximum(np.einsum("ij,ij->i", points, points) - 2 * np.concatenate(nearest), 0))

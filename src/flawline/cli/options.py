@@ -18,4 +18,4 @@ MmPerPx = Annotated[float | None, Option(metavar="F", help="The scale, for sizes
 Good = Annotated[list[Path] | None, Option(metavar="DIR", help="Add good images to the data; may be repeated.")]
 Images = Annotated[Path | None, Option(metavar="DIR", help="Where the images lie, if apart from their labels.")]
 UnlabelledAreGood = Annotated[bool, Option("--unlabelled-are-good", help="Take images with no label file as good.")]
-Weights = Annotated[str | None, Option(metavar="FILE", help="The backbone's ImageNet weights, or 'random'.")]
+Weights = Annotated[str | None, Option(metavar="DIR", help="Where the backbones' ImageNet weights lie, or 'random'.")]

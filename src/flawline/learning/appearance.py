@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flawline.appearance.features import STRIDES, patches_of
+from flawline.appearance.features import LEVELS, WHOLE, Eyes, Patches
 from flawline.appearance.memory import Memory, greedy_coreset
-from flawline.appearance.model import AppearanceModel, AppearanceSettings, watched
+from flawline.appearance.model import AppearanceModel, AppearanceSettings
 from flawline.core.errors import FlawlineError
 from flawline.core.parallel import map_in_order
 from flawline.core.progress import Progress
@@ -19,16 +19,18 @@ from flawline.imaging.frames import FrameLimits, FrameStats, frame_stats, usual_
 from flawline.imaging.light import GreyMap
 from flawline.learning.extras import backbone_weights, require_train_extra
 from flawline.learning.limits import limit_of, odd_one
-from flawline.learning.presets import MOBILENET
+from flawline.learning.presets import EFFICIENTNET, MOBILENET
 from flawline.learning.wishes import Shot, Wishes
 from flawline.modelfile.archive import provenance
-from flawline.modelfile.runtime import Graph, open_graph
 
 LEAST_PARTS = 3
-_POOL = 30_000
-_REMEMBERED = (600, 1000, 1000)
-_AXES = 96
-_MOST_ADDED = 1000
+_BACKBONES = {"fine": (MOBILENET, (2, 3)), "coarse": (EFFICIENTNET, (5, 7))}
+_POOL = 16_000
+_REMEMBERED = (400, 600, 1500, 1500)
+_FOLDS = 20
+_MOST_REMEMBERED = 2500
+_ROOM = (1.3, 1.2, 1.0, 1.0, 1.0)
+"""Dust and grain make the two fine levels' peaks scatter most, so their limits stand further out."""
 _FALSE_REJECTS = 0.02
 _MANY_PARTS = 40
 _SMALLEST_SEEN = 4
@@ -38,64 +40,70 @@ _SMALLEST_SEEN = 4
 class Seen(NamedTuple):
     levels: list[Array]
     """The (N, D) features of an image's patches on each level."""
+    tiles: list[Patches]
+    shapes: list[tuple[int, int]]
     frame: FrameStats
     fingerprint: Array
 
 
-class Looker(NamedTuple):
-    run: Graph
-    zoom: float
-    region: Array | None
-
-    def at(self, shot: Shot) -> Seen:
+def _see(eyes: Eyes, shots: Sequence[Shot], stage: str, progress: Progress) -> Iterator[Seen]:
+    def see(shot: Shot) -> Seen:
         working = shot.working()
-        if self.region is not None and self.region.shape != working.shape[:2]:
+        if eyes.region is not None and eyes.region.shape != working.shape[:2]:
             raise FlawlineError(
                 shot.name, "has another size than the image with the marked region", "Teach from one camera"
             )
-        frame, levels = frame_stats(working), [list[Array]() for _ in STRIDES]
-        tiles = list(patches_of(self.run, working, frame.exposure, self.zoom))
-        wholes = {level: np.empty((rows.stop, columns.stop), bool) for level, (rows, columns), _ in tiles}
-        inside = {level: np.broadcast_to(watched(self.region, whole), whole.shape) for level, whole in wholes.items()}
-        for level, cells, features in tiles:
-            levels[level].append(features[inside[level][cells]])
-        return Seen([np.concatenate(own) for own in levels], frame, fingerprint(working))
+        tiles = list(eyes.look(working, (frame := frame_stats(working)).exposure))
+        levels = [np.concatenate([own.features for own in tiles if own.level == level]) for level in range(LEVELS)]
+        return Seen(levels, tiles, eyes.shapes(working), frame, fingerprint(working))
 
-    def each(self, shots: Sequence[Shot], stage: str, progress: Progress) -> Iterator[Seen]:
-        for done, seen in enumerate(map_in_order(self.at, shots, ahead=1), 1):
-            progress.advance(stage, done / len(shots))
-            yield seen
+    for done, seen in enumerate(map_in_order(see, shots, ahead=1), 1):
+        progress.advance(stage, done / len(shots))
+        yield seen
 
 
-def _memory(features: Array, count: int) -> tuple[Memory, Array]:
-    """Return a memory of patches, and which were chosen. Directions in which good patches vary little count for more."""
+def _patch_memory(features: Array, count: int) -> tuple[Memory, Array]:
+    """Return a memory of patches, and which were chosen. Whitening them would fit the few taught images too closely."""
     centre = features.mean(0)
-    variances, axes = np.linalg.eigh(np.cov(features.T))
-    axes = (axes / (variances.clip(0) + 0.01 * variances.mean() + 1e-12) ** WHITEN)[:, -_AXES:].astype(np.float32)
-    points = (features - centre) @ axes
-    chosen = greedy_coreset(points, count)
-    return Memory(centre, axes, points[chosen]), chosen
+    chosen = greedy_coreset(features - centre, count)
+    return Memory(centre, np.eye(len(centre), dtype=np.float32), features[chosen] - centre), chosen
 
 
-WHITEN = 0.25
+def _whole_memory(features: Array) -> Memory:
+    """Return a memory whose distance is Mahalanobis's from the images' mean (Rippel et al., 2020)."""
+    centre, spread = features.mean(0), features.std(0)
+    spread = spread + 0.1 * spread.mean() + 1e-9
+    scaled = (features - centre) / spread
+    factor = np.linalg.cholesky(scaled.T @ scaled / len(features) + 0.1 * np.eye(len(centre)))
+    return Memory(
+        centre, (np.linalg.inv(factor).T / spread[:, None]).astype(np.float32), np.zeros((1, len(centre)), np.float32)
+    )
 
 
-def _remember(pools: Sequence[Sequence[Array]], kept: Array, parts: Array) -> tuple[list[Memory], list[Array]]:
-    """Return each level's memory of the kept images' patches, and the physical part that each remembered one is from."""
+def _learn(
+    eyes: Eyes, shots: Sequence[Shot], pools: Sequence[Sequence[Array]], parts: Array, progress: Progress
+) -> tuple[list[Memory], Array]:
+    """Return the memories, and each image's (N, levels) peaks against what the other physical parts gave to them."""
     memories, owners = [], []
     for level, count in enumerate(_REMEMBERED):
-        own = [pools[index][level] for index in kept]
-        memory, chosen = _memory(np.concatenate(own), count)
+        memory, chosen = _patch_memory(np.concatenate([own[level] for own in pools]), count)
         memories.append(memory)
-        owners.append(np.repeat(parts[kept], list(map(len, own)))[chosen])
-    return memories, owners
+        owners.append(np.repeat(parts, [len(own[level]) for own in pools])[chosen])
+    wholes, peaks = np.concatenate([own[WHOLE] for own in pools]), np.zeros((len(shots), LEVELS))
+    for index, seen in enumerate(_see(eyes, shots, "Setting limits", progress)):
+        others = [
+            replace(memory, patches=memory.patches[_others(own, parts[index])])
+            for memory, own in zip(memories, owners, strict=True)
+        ]
+        peaks[index, :WHOLE] = _peaks(eyes, others, seen)
+    for fold in np.unique(folds := parts % _FOLDS):
+        memory = _whole_memory(wholes[_others(folds, fold)])
+        peaks[folds == fold, WHOLE] = eyes.distances(memory, wholes[folds == fold])
+    return [*memories, _whole_memory(wholes)], peaks
 
 
-def _peaks(memories: Sequence[Memory], seen: Seen, among: Sequence[Array | slice]) -> list[float]:
-    return [
-        float(replace(memory, patches=memory.patches[own]).distances(memory.project(features)).max())
-        for memory, features, own in zip(memories, seen.levels, among, strict=True)
-    ]
+def _peaks(eyes: Eyes, memories: Sequence[Memory], seen: Seen) -> list[float]:
+    return [float(own.max()) for own in eyes.maps(memories, seen.shapes, seen.tiles)]
 
 
 def teach_appearance(
@@ -108,13 +116,17 @@ def teach_appearance(
     progress: Progress,
 ) -> AppearanceModel:
     require_train_extra("the appearance method")
-    from flawline.learning.networks.patches import patch_graph
+    from flawline.learning.networks.patches import nearest_graph, patch_graph
 
-    graph, licence = patch_graph(MOBILENET, 3 if grey_map.colour else 1, backbone_weights(MOBILENET, weights))
-    looker = Looker(open_graph(graph, 1), min(1.0, _SMALLEST_SEEN / (wishes.min_size or 1)), region)
+    graphs, licences = {"nearest": nearest_graph()}, {}
+    for role, (name, cuts) in _BACKBONES.items():
+        graphs[role], licences[name] = patch_graph(
+            name, 3 if grey_map.colour else 1, backbone_weights(name, weights), cuts
+        )
+    eyes = Eyes(graphs, min(1.0, _SMALLEST_SEEN / (wishes.min_size or 1)), grey_map.exposure, region, 1)
     random, share = np.random.default_rng(0), max(1, _POOL // len(shots))
     pools, frames, prints = [], [], []
-    for seen in looker.each(shots, "Learning patches", progress):
+    for seen in _see(eyes, shots, "Learning patches", progress):
         pools.append([own[random.permutation(len(own))[:share]] for own in seen.levels])
         frames.append(seen.frame)
         prints.append(seen.fingerprint)
@@ -127,11 +139,8 @@ def teach_appearance(
 
     kept = np.arange(len(shots))
     for attempt in range(2):
-        memories, owners = _remember(pools, kept, parts)
-        left_out = zip(kept, looker.each([shots[index] for index in kept], "Setting limits", progress), strict=True)
-        peaks = np.array(
-            [_peaks(memories, seen, [_others(own, parts[index]) for own in owners]) for index, seen in left_out]
-        )
+        taken = [shots[index] for index in kept.tolist()]
+        memories, peaks = _learn(eyes, taken, [pools[index] for index in kept], parts[kept], progress)
         if attempt or not (odd := _odd_ones(peaks)):
             break
         for index in kept[odd]:
@@ -139,9 +148,7 @@ def teach_appearance(
         kept = np.delete(kept, odd)
     limits = _limits(peaks, len(set(parts[kept]))) / (wishes.sensitivity or 1)
     if bad:
-        bad_peaks = np.array(
-            [_peaks(memories, seen, [slice(None)] * len(STRIDES)) for seen in looker.each(bad, "Checking", progress)]
-        )
+        bad_peaks = np.array([_peaks(eyes, memories, seen) for seen in _see(eyes, bad, "Checking", progress)])
         limits *= _lowering((peaks / limits).max(1), (bad_peaks / limits).max(1), progress)
     rejected = int(((peaks / limits).max(1) >= 1).sum())
     progress.say(
@@ -151,14 +158,12 @@ def teach_appearance(
     settings = AppearanceSettings(
         grey_map=grey_map,
         sharpness=usual_sharpness(frames),
-        zoom=looker.zoom,
+        zoom=eyes.zoom,
         frame=frame,
         limits=tuple(limits.tolist()),
     )
-    facts = provenance(
-        images=len(kept), backbone={"name": MOBILENET, "pretrained": licence is not None, "licence": licence}
-    )
-    return AppearanceModel(settings, graph, memories, region, facts)
+    facts = provenance(images=len(kept), backbone_licences=licences)
+    return AppearanceModel(settings, Eyes(graphs, eyes.zoom, grey_map.exposure, region, None), memories, facts)
 
 
 def _others(owners: Array, part: int) -> Array | slice:
@@ -180,7 +185,7 @@ def _odd_ones(peaks: Array) -> list[int]:
 
 def _limits(peaks: Array, parts: int) -> Array:
     """Return each level's limit, from (N, levels) peaks of good images, such that few of them exceed any."""
-    units = np.maximum(np.percentile(peaks, 75, axis=0), 1e-3)
+    units = np.maximum(np.percentile(peaks, 75, axis=0), 1e-3) * _ROOM
     worst = (peaks / units).max(1)
     if parts >= _MANY_PARTS:
         return units * np.quantile(worst, 1 - _FALSE_REJECTS, method="higher") * 1.01
@@ -207,14 +212,16 @@ def _lowering(good: Array, bad: Array, progress: Progress) -> float:
 def add_to_appearance(model: AppearanceModel, shots: Sequence[Shot], progress: Progress) -> AppearanceModel:
     """Return the model with those patches of the images remembered that come near its limits. This needs no PyTorch."""
     memories = list(model.memories)
-    for seen in Looker(model.run, model.settings.zoom, model.region).each(shots, "Learning patches", progress):
+    for seen in _see(model.eyes, shots, "Learning patches", progress):
         for level, (memory, limit) in enumerate(zip(memories, model.settings.limits, strict=True)):
             points = memory.project(seen.levels[level])
-            new = points[greedy_coreset(points, _MOST_ADDED + 1, memory.distances(points), 0.75 * limit)]
+            new = points[
+                greedy_coreset(points, _MOST_REMEMBERED, model.eyes.distances(memory, seen.levels[level]), 0.75 * limit)
+            ]
             memories[level] = replace(memory, patches=np.vstack([memory.patches, new]))
-            if len(memories[level].patches) > _REMEMBERED[level] + _MOST_ADDED:
+            if len(memories[level].patches) > _MOST_REMEMBERED:
                 raise FlawlineError("--add", "has filled the model's memory", "Teach a new model from all good images")
     progress.say(f"Added {len(shots)} images.")
     settings = model.settings.model_copy(update={"rules": model.rules, "scale": model.scale})
     facts = model.provenance | provenance(images=model.provenance["images"] + len(shots))
-    return AppearanceModel(settings, model.graph, memories, model.region, facts)
+    return AppearanceModel(settings, model.eyes, memories, facts)

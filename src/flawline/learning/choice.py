@@ -26,7 +26,7 @@ def choose_method(shots: Sequence[Shot], region: Array | None) -> tuple[str, str
         except NotOnePart:
             continue
         others = [shot for index, shot in enumerate(tried) if index != start]
-        scores = np.array([max((own.score for own in draft.sight(shot, 0.5)), default=0) for shot in others])
+        scores = np.array([max((own.fit for own in draft.sight(shot, 0.5)), default=0) for shot in others])
         usual = max(usual, float(np.percentile(scores, 60)))
         clear |= bool(draft.template.solid.any() and scores.max() > 0.95 and (scores == 0).mean() >= 0.5)
         if usual >= _RIGID:

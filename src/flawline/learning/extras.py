@@ -1,5 +1,6 @@
 """What learning with a network needs beyond the plain installation."""
 
+import os
 from importlib.util import find_spec
 
 from flawline.core.errors import FlawlineError
@@ -15,7 +16,9 @@ def require_train_extra(job: str = "train") -> None:
 
 
 def backbone_weights(backbone: str, weights: PathLike | None) -> PathLike | None:
-    """Return the user's file, None for random weights, or else the ImageNet weights, downloaded once."""
+    """Return the user's file, or the one in their folder; None for random weights, or else the ImageNet weights, downloaded once."""
     from flawline.learning.networks.backbone import fetch_weights
 
+    if weights and os.path.isdir(weights):
+        return os.path.join(weights, f"{backbone}.safetensors")
     return None if weights == RANDOM else weights or fetch_weights(backbone)

@@ -6,6 +6,7 @@ from flawline.core.errors import FlawlineError
 from flawline.core.settings import Settings
 
 MOBILENET = "mobilenetv4_conv_small.e2400_r224_in1k"
+EFFICIENTNET = "efficientnet_b0.ra_in1k"
 VGG16 = "vgg16.tv_in1k"
 
 

@@ -40,6 +40,7 @@ class Sighting(NamedTuple):
     score: float
     noise: float
     sharpness: float
+    fit: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,16 @@ class Draft:
                 or (grown(self.body, -3) & ~patch.in_view).sum() <= self.may_hide * self.body.sum()
             ):
                 noise = noise_level(levels[0]) / self.template.difference(patch).gain
-                sightings.append(Sighting(shot.name, patch, pose.score, noise, sharpness(self.locator, levels, pose)))
+                sightings.append(
+                    Sighting(
+                        shot.name,
+                        patch,
+                        pose.score,
+                        noise,
+                        sharpness(self.locator, levels, pose),
+                        self.locator.fit(levels, pose),
+                    )
+                )
         return sightings
 
 

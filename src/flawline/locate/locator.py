@@ -140,6 +140,10 @@ class Locator:
             row = rivals[scores.argmax()] if scores.max() > scores[0] + 0.05 else row
         return self.descend(levels, row, level if len(self.lookalikes) else max(level - 1, 0))
 
+    def fit(self, levels: list[Image], pose: Pose) -> float:
+        """Return the share of a found part's edges that lie in their places at full resolution."""
+        return float(kernels.agreement(kernels.probe(levels[0], self.edges[0], self.placement(pose), 2)).mean())
+
     def edge_gain(self, levels: list[Image], pose: Pose, level: int) -> float:
         """Return how strong a found part's edges are on a level, as a share of the taught ones."""
         placement = at_level(self.placement(pose), level)

@@ -87,7 +87,7 @@ class Library:
 
     def edited(self, recipe: Loaded, changes: Mapping[str, Any]) -> Loaded:
         """Return a recipe with some keys replaced, in a new file, but not yet in force."""
-        document = {key: own for key, own in (recipe.document | changes).items() if own is not None}
+        document = {key: own for key, own in {**recipe.document, **changes}.items() if own is not None}
         write_file(path := self._folder / f"{secrets.token_hex(6)}.toml", tomli_w.dumps(document))
         try:
             return self.open(recipe.number, path)
@@ -113,7 +113,7 @@ class Library:
 
     def at_start(self, model: Path, others: Sequence[str]) -> Loaded:
         """Return the recipe that was last in force, unless the station is started with another model than then."""
-        number, *_ = (self.register(Path(path)) for path in (model, *others))
+        number, *_ = (self.register(path) for path in (model, *map(Path, others)))
         last = self.changes(1) if self._database.recall("started with") == number else []
         self._database.remember("started with", number)
         self.record(recipe := self.open(last[0]["recipe"] if last else number), "start")

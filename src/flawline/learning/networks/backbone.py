@@ -27,8 +27,8 @@ def fetch_weights(name: str) -> Path:
         return Path(hf_hub_download(repository, _WEIGHTS))
     except Exception as error:  # The Hub's client raises those of whichever HTTP library it uses.
         remedy = (
-            f"Fetch {_WEIGHTS} from https://huggingface.co/{repository} on another machine and pass it with "
-            "--weights FILE, or start from random weights with --weights random"
+            f"Fetch {_WEIGHTS} from https://huggingface.co/{repository} on another machine, save it as "
+            f"{name}.safetensors in a folder and pass that with --weights; or pass --weights random"
         )
         raise FlawlineError(name, "the backbone's weights could not be downloaded", remedy) from error
 
@@ -42,7 +42,7 @@ def create_model(name: str, channels: int, weights: PathLike | None) -> Any:
             name, pretrained=True, in_chans=channels, pretrained_cfg_overlay={"file": str(weights)}
         )
     except Exception as error:  # Each file format fails in its own way.
-        remedy = f"Pass {_WEIGHTS} from https://huggingface.co/timm/{name}"
+        remedy = f"Save {_WEIGHTS} from https://huggingface.co/timm/{name} as {name}.safetensors, and pass its folder"
         raise FlawlineError(weights, f"is missing or does not hold weights of {name}", remedy) from error
 
 

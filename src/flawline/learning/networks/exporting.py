@@ -8,9 +8,11 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+Axes = Mapping[str, Mapping[int, str]]
 
-def to_onnx(network: nn.Module, inputs: Mapping[str, Tensor], outputs: Mapping[str, Mapping[int, str]]) -> bytes:
-    """Return a graph whose input `image` may have any size. `outputs` names each output's axes that vary."""
+
+def to_onnx(network: nn.Module, inputs: Mapping[str, Tensor], outputs: Axes, input_axes: Axes | None = None) -> bytes:
+    """Return a graph. `outputs` and `input_axes` name the axes that vary; by default, those of the input `image`."""
     graph = io.BytesIO()
     with warnings.catch_warnings():
         # The tracing exporter is deprecated, but the newer one takes many seconds of the user's minutes.
@@ -21,7 +23,7 @@ def to_onnx(network: nn.Module, inputs: Mapping[str, Tensor], outputs: Mapping[s
             graph,  # type: ignore[arg-type]
             input_names=list(inputs),
             output_names=list(outputs),
-            dynamic_axes={"image": {2: "height", 3: "width"}, **outputs},
+            dynamic_axes={**(input_axes or {"image": {2: "height", 3: "width"}}), **outputs},
             opset_version=17,
             dynamo=False,
         )

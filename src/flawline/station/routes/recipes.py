@@ -115,7 +115,8 @@ def recipes_router(line: Line) -> APIRouter:
             raise HTTPException(409, "another part is being taught")
         try:
             good = []
-            for own in [*images, *results]:
+            sources: list[UploadFile | int] = [*images, *results]
+            for own in sources:
                 good.append(
                     line.images.read(own) if isinstance(own, int) else decode_image(own.file.read(), own.filename)
                 )
