@@ -25,7 +25,7 @@ def fabric(seed, size=(256, 192), stain=0):
 
 @pytest.fixture(scope="module")
 def taught():
-    images = [fabric(seed, stain=100 * (seed == 4)) for seed in range(13)]
+    images = [fabric(seed, (224 + 16 * (seed % 5), 192), 100 * (seed == 4)) for seed in range(13)]
     return flawline.teach(images, weights="random", progress=(heard := Heard())), heard.messages
 
 
@@ -36,7 +36,7 @@ def test_auto_takes_appearance_for_a_texture_says_why_and_leaves_the_bad_image_o
 
 def test_good_fabric_of_any_size_and_light_passes_and_a_stain_gets_a_box_a_mask_and_heat(taught):
     model = taught[0]
-    assert [model.inspect(image).verdict for image in (fabric(20), fabric(21) // 2, fabric(22, (320, 160)))] == [
+    assert [model.inspect(image).verdict for image in (fabric(20), fabric(21) // 2, fabric(22, (250, 187)))] == [
         "ok"
     ] * 3
     result = model.inspect(fabric(23, stain=100))

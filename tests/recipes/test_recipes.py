@@ -155,7 +155,8 @@ def test_a_mangled_recipe_is_refused_or_inspects(plate_file, plates, tmp_path_fa
     except FlawlineError as error:
         assert error.subject == str(path)
     else:
-        assert model.inspect(pierced(plates, (0, 0, 4), (-30, 0, 4))).verdict != "ok"
+        result = model.inspect(pierced(plates, (0, 0, 4), (-30, 0, 4)))
+        assert len(result.defects) + len(result.tolerated) == 2 or result.verdict == "error"
 
 
 def test_the_starter_judges_as_its_model_does_and_loads_with_every_line_in_use(cli, plate_file, plate_lot, tmp_path):

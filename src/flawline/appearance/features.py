@@ -1,6 +1,6 @@
-"""An image as pretrained backbones see it, on five levels.
+"""An image as pretrained backbones see it, on four levels.
 
-A small backbone sees every pixel, for small defects. It and a deeper one each see the whole image shrunk,
+A small backbone sees every pixel, for small defects. It and a deeper one together see the whole image shrunk,
 for large ones.
 The last level is one patch: the mean and spread of the deepest features, which show a change of texture.
 """
@@ -17,8 +17,8 @@ from flawline.imaging.planes import TILE, TILE_MARGIN, normalise, padded_batch
 from flawline.imaging.tiles import tiles
 from flawline.modelfile.runtime import open_graph
 
-FINE_STRIDES, COARSE_STRIDES = (8, 16), (16, 16)
-WHOLE = 4
+FINE_STRIDES = 8, 16
+COARSE, WHOLE = 2, 3
 LEVELS = WHOLE + 1
 _COARSE_SIDE = 256
 _BLOCK = 4096
@@ -58,12 +58,7 @@ class Eyes:
         rows, columns = (
             max(2, round(side * self.zoom / FINE_STRIDES[1])) for side in image[self.window(image)].shape[:2]
         )
-        return [
-            (2 * rows, 2 * columns),
-            (rows, columns),
-            *((_COARSE_SIDE // own,) * 2 for own in COARSE_STRIDES),
-            (1, 1),
-        ]  # type: ignore[list-item]
+        return [(2 * rows, 2 * columns), (rows, columns), (_COARSE_SIDE // 16, _COARSE_SIDE // 16), (1, 1)]
 
     def look(self, working: Image, exposure: float) -> Iterator[Patches]:
         shapes, image = self.shapes(working), working[self.window(working)]
@@ -79,8 +74,7 @@ class Eyes:
         coarse = cv2.resize(image, (_COARSE_SIDE, _COARSE_SIDE), interpolation=cv2.INTER_AREA)
         inputs = {"image": padded_batch(normalise(coarse, exposure), 0)}
         (_, late), (deep, deepest) = self._fine(inputs), self._coarse(inputs)
-        for level, own in enumerate((late, deep), len(FINE_STRIDES)):
-            yield Patches(level, np.s_[:, :], watched[level], own[watched[level]])
+        yield Patches(COARSE, np.s_[:, :], watched[COARSE], np.dstack([late, deep])[watched[COARSE]])
         deepest = deepest[self._watched(deepest.shape[:2])]
         yield Patches(WHOLE, np.s_[:, :], watched[WHOLE], np.concatenate([deepest.mean(0), deepest.std(0)])[None])
 
@@ -95,7 +89,7 @@ class Eyes:
     def maps(
         self, memories: Sequence[Memory], shapes: Sequence[tuple[int, int]], seen: Iterable[Patches]
     ) -> list[Array]:
-        """Return each level's distances as a map. The coarse ones are smoothed: a large defect spans several cells."""
+        """Return each level's distances as a map. The coarse one is smoothed: a large defect spans several cells."""
         maps = [np.zeros(shape, np.float32) for shape in shapes[: len(memories)]]
         for level, cells, where, features in seen:
             if len(features) and level < len(memories):

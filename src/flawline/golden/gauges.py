@@ -83,20 +83,16 @@ def _taught_edges(part: GoldenPart, feature: Feature) -> Array:
         facing = np.sign((offsets * edges[:, 2:4]).sum(1))
         sectors = np.where(
             facing == facing[distances.argmin()],
-            (np.arctan2(*offsets.T[::-1]) % (2 * np.pi) * 24 / np.pi).astype(int),
+            (np.arctan2(*offsets.T[::-1]) % (2 * np.pi) * 6 / np.pi).astype(int),
             -1,
         )
         rim = np.array(
             [np.flatnonzero(sectors == own)[distances[sectors == own].argmin()] for own in set(sectors) - {-1}]
         )
-        fit, errors = _fit(edges[rim, :2], True)
-        if (
-            len(rim) < 12
-            or np.percentile(errors, 90) > 0.5 + 0.03 * fit.radius
-            or np.hypot(*(fit.centre - place)) > fit.radius
-        ):
+        fit = _fit(edges[rim, :2], True)[0]
+        own = np.abs(np.hypot(*(edges[:, :2] - fit.centre).T) - fit.radius) < 0.7 + 0.03 * fit.radius
+        if own.sum() < max(4.5 * fit.radius, 8) or np.hypot(*(fit.centre - place)) > fit.radius:
             raise ValueError(f"the taught image has no round hole around {list(feature.hole)}")
-        own = np.abs(np.hypot(*(edges[:, :2] - fit.centre).T) - fit.radius) < 1 + 0.03 * fit.radius
     else:
         off_line = np.abs((edges[:, :2] - nearest[:2]) @ nearest[2:4])
         own = (distances < _EDGE_REACH) & (edges[:, 2:4] @ nearest[2:4] > 0.95) & (off_line < 2.5)

@@ -57,7 +57,9 @@ def _marks_in(
     near = cv2.dilate(seeds.astype(np.uint8), np.ones((2 * template.tolerance + 3,) * 2, np.uint8)) > 0
     # Beyond the zone a defect is followed as far as it goes; inside, an edge within its tolerance is no part of it.
     allowed = near | ~template.zone[window] | (excesses > 0)
-    _, pieces = cv2.connectedComponents(((sizes >= 0.5 * sizes[seeds].mean()) & allowed | seeds).astype(np.uint8))
+    _, pieces = cv2.connectedComponents(
+        ((sizes >= 0.5 * np.percentile(sizes[seeds], 80)) & allowed | seeds).astype(np.uint8)
+    )
     pixels = np.isin(pieces, pieces[seeds])
     grey, corner = grey_of(plain), (window[1].start, window[0].start)
     marks = []

@@ -1,5 +1,6 @@
 """A defect's own pixels, from the image and a box around it."""
 
+import cv2
 import numpy as np
 
 from flawline.core.types import Array
@@ -7,19 +8,9 @@ from flawline.imaging.jit import compiled
 
 RIM = 4
 """How many pixels around a box show its background."""
-
-
-@compiled
-def _smoothed(values: Array) -> Array:
-    height, width = values.shape
-    rows, both = np.empty_like(values), np.empty_like(values)
-    for y in range(height):
-        for x in range(width):
-            rows[y, x] = (values[y, max(x - 1, 0)] + 2 * values[y, x] + values[y, min(x + 1, width - 1)]) / 4
-    for y in range(height):
-        for x in range(width):
-            both[y, x] = (rows[max(y - 1, 0), x] + 2 * rows[y, x] + rows[min(y + 1, height - 1), x]) / 4
-    return both
+_VISIBLE, _CLEAR = 3.5, 16.0
+"""A defect's greatest difference, in standard deviations of the smoothed background."""
+_DARK_FIRST = 20
 
 
 @compiled
@@ -66,31 +57,11 @@ def _linked_to(strong: Array, weak: Array) -> Array:
 
 
 @compiled
-def coverage(window: Array, x0: int, y0: int, x1: int, y1: int) -> Array:
-    """Return how much of each pixel of a float32 window the defect in the box covers, from 0 to 1.
-
-    Its outline lies where the difference from the background is half its usual height. The less the defect stands out
-    from the background's own texture, the more the box has a say: a defect that cannot be seen fills its ellipse,
-    so that a limit on size errs towards rejecting.
-    """
-    apart, spread = _off_background(window, x0, y0, x1, y1)
+def _at_half_height(apart: Array, soft: Array, peak: float) -> Array:
+    """Return the coverage of what is over half the peak, and hangs together with something that clearly is."""
     height, width = apart.shape
-    soft = _smoothed(apart)
-    inside = soft[y0:y1, x0:x1]
-    sign = np.float32(1 if (inside * inside * inside).sum() > 0 else -1)
-    apart, soft = apart * sign, soft * sign
-    inside, sharp = soft[y0:y1, x0:x1].ravel(), apart[y0:y1, x0:x1].ravel()
-    core = inside > 0.7 * inside.max()
-    peak = max(np.percentile(sharp[core], 65.0), 1e-3) if core.any() else 1e-3
-    doubt = min(max(DOUBT_A * spread / peak - DOUBT_B, 0.0), 1.0)
-    field = np.empty((height, width), np.float32)
-    for y in range(height):
-        for x in range(width):
-            reach = ((2 * x + 1 - x0 - x1) / (x1 - x0)) ** 2 + ((2 * y + 1 - y0 - y1) / (y1 - y0)) ** 2
-            seen = apart[y, x] + min(1.0, 4 * doubt) * (soft[y, x] - apart[y, x])
-            field[y, x] = seen / peak - 0.5 + doubt * (LOWER + PRIOR * max(1 - reach, -0.6))
-    field[: max(y0 - 1, 0)], field[y1 + 1 :], field[:, : max(x0 - 1, 0)], field[:, x1 + 1 :] = -0.5, -0.5, -0.5, -0.5
-    kept = _linked_to((field > 0) & ((soft > 0.6 * soft[y0:y1, x0:x1].max()) | (field >= field.max())), field > 0)
+    field = apart / np.float32(peak) - np.float32(0.5)
+    kept = _linked_to((field > 0) & (soft > 0.6 * soft.max()), field > 0)
     cover = np.zeros((height, width), np.float32)
     for y in range(height):
         for x in range(width):
@@ -105,4 +76,48 @@ def coverage(window: Array, x0: int, y0: int, x1: int, y1: int) -> Array:
     return cover
 
 
-DOUBT_A, DOUBT_B, LOWER, PRIOR = 6.0, 0.25, 0.15, 0.8
+def _pieces(field: Array) -> Array:
+    """Return the positive pieces of a field that have at least a quarter of the weight of the heaviest."""
+    _, numbers = cv2.connectedComponents((field > 0).view(np.uint8))
+    weights = np.bincount(numbers.ravel(), np.maximum(field, 0).ravel())
+    return (weights >= max(0.25 * weights.max(), 1e-9))[numbers]
+
+
+def _in_doubt(soft: Array) -> Array:
+    """Return the pixels of a box whose defect hardly stands out. Unless it is a thin line, it leans to the box's ellipse."""
+    y, x = (np.square((2 * np.arange(side) + 1) / side - 1) for side in soft.shape)
+    reach = y[:, None] + x
+    cubes = np.exp(-reach) * soft * soft * soft
+    # Highlights lie beside many a hollow, so a defect is taken for bright only if there is little that is dark.
+    soft = soft if cubes[cubes > 0].sum() > -_DARK_FIRST * cubes[cubes < 0].sum() else -soft
+    if soft.max() <= 0:
+        return reach < 1
+    field = soft / np.median(soft[soft >= 0.6 * soft.max()]) - 0.4
+    pixels, side = _pieces(field), 3
+    if cv2.distanceTransform(np.pad(pixels, 1).view(np.uint8), cv2.DIST_L2, 3).max() > 0.15 * min(soft.shape):
+        pixels, side = _pieces(field + 0.4 * np.maximum(0.8 - reach, -0.6)), min(max(3, min(soft.shape) // 3 | 1), 15)
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))
+    return cv2.morphologyEx(np.pad(pixels, side).view(np.uint8), cv2.MORPH_CLOSE, disc)[side:-side, side:-side]
+
+
+def coverage(window: Array, x0: int, y0: int, x1: int, y1: int) -> Array:
+    """Return how much of each pixel of a float32 window the defect in the box covers, from 0 to 1.
+
+    A clear defect's outline lies where its difference from the background is half its usual height. One that cannot
+    be seen at all fills its box's ellipse, so that a limit on size errs towards rejecting.
+    """
+    smooth = cv2.GaussianBlur(window, (3, 3), 0)
+    apart, spread = _off_background(smooth, x0, y0, x1, y1)
+    box, cover = np.s_[y0:y1, x0:x1], np.zeros_like(window)
+    soft = apart[box]
+    low, high = float(soft.min()), float(soft.max())
+    if max(high, -low) < _VISIBLE * spread:
+        cover[box] = _in_doubt(np.zeros_like(soft))
+    elif max(high, -low) < _CLEAR * spread or min(high, -low) > 0.4 * max(high, -low):
+        cover[box] = _in_doubt(soft)
+    else:
+        near, sign = np.s_[max(y0 - 1, 0) : y1 + 1, max(x0 - 1, 0) : x1 + 1], np.float32(1 if high > -low else -1)
+        sharp, soft = sign * (apart + window - smooth)[near], sign * apart[near]
+        core = np.sort(sharp[soft > 0.7 * max(high, -low)])
+        cover[near] = _at_half_height(sharp, soft, max(float(core[len(core) * 2 // 3]), 1e-3))
+    return cover

@@ -26,13 +26,15 @@ from flawline.modelfile.archive import provenance
 LEAST_PARTS = 3
 _BACKBONES = {"fine": (MOBILENET, (2, 3)), "coarse": (EFFICIENTNET, (5, 7))}
 _POOL = 16_000
-_REMEMBERED = (400, 600, 1500, 1500)
+_REMEMBERED = (400, 600, 1500)
 _FOLDS = 20
 _MOST_REMEMBERED = 2500
-_ROOM = (1.3, 1.2, 1.0, 1.0, 1.0)
+_ROOM = (1.3, 1.2, 1.0, 1.0)
 """Dust and grain make the two fine levels' peaks scatter most, so their limits stand further out."""
 _FALSE_REJECTS = 0.02
 _MANY_PARTS = 40
+_FEW_FALSE_REJECTS = 0.1
+"""A part left out of a few looks much stranger to the rest than a new one will to all, so this overstates the rate."""
 _SMALLEST_SEEN = 4
 """A defect needs about this many working pixels across."""
 
@@ -62,11 +64,15 @@ def _see(eyes: Eyes, shots: Sequence[Shot], stage: str, progress: Progress) -> I
         yield seen
 
 
-def _patch_memory(features: Array, count: int) -> tuple[Memory, Array]:
-    """Return a memory of patches, and which were chosen. Whitening them would fit the few taught images too closely."""
-    centre = features.mean(0)
-    chosen = greedy_coreset(features - centre, count)
-    return Memory(centre, np.eye(len(centre), dtype=np.float32), features[chosen] - centre), chosen
+def _patch_memory(features: Array, count: int, split: int) -> tuple[Memory, Array]:
+    """Return a memory of patches, and which were chosen. The features before and after `split` count equally.
+
+    Whitening each feature would fit the few taught images too closely.
+    """
+    variances = [np.full(own.shape[1], own.var(0).sum() + 1e-12) for own in np.hsplit(features, [split])]
+    memory = Memory(features.mean(0), np.diag(np.concatenate(variances) ** -0.5).astype(np.float32), features)
+    chosen = greedy_coreset(points := memory.project(features), count)
+    return replace(memory, patches=points[chosen]), chosen
 
 
 def _whole_memory(features: Array) -> Memory:
@@ -86,7 +92,7 @@ def _learn(
     """Return the memories, and each image's (N, levels) peaks against what the other physical parts gave to them."""
     memories, owners = [], []
     for level, count in enumerate(_REMEMBERED):
-        memory, chosen = _patch_memory(np.concatenate([own[level] for own in pools]), count)
+        memory, chosen = _patch_memory(np.concatenate([own[level] for own in pools]), count, pools[0][1].shape[1])
         memories.append(memory)
         owners.append(np.repeat(parts, [len(own[level]) for own in pools])[chosen])
     wholes, peaks = np.concatenate([own[WHOLE] for own in pools]), np.zeros((len(shots), LEVELS))
@@ -189,7 +195,7 @@ def _limits(peaks: Array, parts: int) -> Array:
     worst = (peaks / units).max(1)
     if parts >= _MANY_PARTS:
         return units * np.quantile(worst, 1 - _FALSE_REJECTS, method="higher") * 1.01
-    return units * max(limit_of(worst, _FALSE_REJECTS), 1.1 * worst.max(), 1e-3)
+    return units * max(limit_of(worst, _FEW_FALSE_REJECTS), 1.01 * worst.max(), 1e-3)
 
 
 def _lowering(good: Array, bad: Array, progress: Progress) -> float:

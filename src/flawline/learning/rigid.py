@@ -18,6 +18,7 @@ from flawline.imaging.silhouette import find_silhouette, grown, outer_shape
 from flawline.learning.limits import odd_one
 from flawline.learning.tolerances import averaged, learn_tolerances
 from flawline.learning.wishes import Shot
+from flawline.locate.kernels import edge_pixels
 from flawline.locate.learn import learn_locator
 from flawline.locate.locator import Locator, pyramid
 
@@ -26,7 +27,7 @@ _MARGIN = 16
 _RING = 3
 """How far beyond its tolerance the background is compared, for burrs. Clutter further off is no matter."""
 _SAME_PART = 0.7
-_PLAINLY_ODD = 2.5
+_PLAINLY_ODD = 3.0
 _FAR_APART = 4.0
 
 
@@ -106,7 +107,8 @@ def first_draft(shot: Shot, region: Array | None, tolerance: int | None, images:
     body = outer_shape(solid) if solid.any() else given
     template = Template(mean, cut(solid), grown(cut(body), tolerance + _RING) if by_itself else cut(given), tolerance)
     locator = learn_locator(to_grey(working), grown(body, 4) & given, anchor)
-    if locator is None:
+    grey = pyramid(to_grey(working), 1)
+    if locator is None or len(edge_pixels(grey[1], 2 * noise_level(grey[0]) + 3)) < 8:
         remedy = "Show the part in focus, and mark it with --roi; for a plain surface use --method appearance"
         raise NotOnePart(shot.name, "is blank: it has no edges to find a part by", remedy)
     may_hide = 0.0 if solid.any() else 0.02 if region is not None else 0.25
@@ -168,14 +170,12 @@ def finish_part(
     draft: Draft, sightings: list[Sighting], added: Sequence[int], progress: Progress | None
 ) -> tuple[GoldenPart, list[str]]:
     """Learn the limits. With `progress`, a part unlike the others is named and left out."""
-    most_odd = (len(sightings) - 1) // 3 + (len(sightings) == 3)
-    while True:
-        learned = learn_tolerances(draft.template, [sighting.patch for sighting in sightings], added)
-        odd = odd_one(learned.peaks, _PLAINLY_ODD) if progress and most_odd else None
-        if odd is None or progress is None:
+    for _ in range((len(sightings) - 1) // 2 if progress else 0):
+        peaks = learn_tolerances(draft.template, [sighting.patch for sighting in sightings], median=True).peaks
+        if progress is None or (odd := odd_one(peaks, _PLAINLY_ODD)) is None:
             break
         progress.say(f"{sightings.pop(odd).name} is left out: it is unlike the others, and may be a bad part.")
-        most_odd -= 1
+    learned = learn_tolerances(draft.template, [sighting.patch for sighting in sightings], added)
     if progress and len(sightings) == 2 and learned.peaks.min() > _FAR_APART:
         cause = f"differs much from {sightings[0].name}, and two images cannot show which is the good part"
         raise NotOnePart(sightings[1].name, cause, "Teach from one of them, or from more images")

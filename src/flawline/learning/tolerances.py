@@ -29,15 +29,16 @@ class Tolerances(NamedTuple):
     """Each part's worst difference when it was left out, as a multiple of the limits that the others gave."""
 
 
-def averaged(template: Template, patches: Sequence[Patch]) -> Template:
-    """Return the template with the mean of the patches, each brought to the template's light."""
-    return replace(
-        template, mean=template.mean + sum(template.difference(p).plain for p in patches) / np.float32(len(patches))
-    )
+def averaged(template: Template, patches: Sequence[Patch], median: bool = False) -> Template:
+    """Return the template with the mean or median of the patches, each brought to the template's light."""
+    plains = (template.difference(patch).plain for patch in patches)
+    if median:
+        return replace(template, mean=template.mean + np.median([plain.astype(np.float16) for plain in plains], axis=0))
+    return replace(template, mean=template.mean + sum(plains) / np.float32(len(patches)))
 
 
-def _left_out(template: Template, patches: Sequence[Patch]) -> Iterator[tuple[list[Array], float]]:
-    """Yield each patch's responses and shade against the mean of the others."""
+def _left_out(template: Template, patches: Sequence[Patch], median: bool) -> Iterator[tuple[list[Array], float]]:
+    """Yield each patch's responses and shade against the mean of the others, or against a template that is a median."""
     for patch in patches:
         if len(patches) == 1:
             # With nothing to compare it to, the part's own fine texture stands for how another would differ.
@@ -45,7 +46,11 @@ def _left_out(template: Template, patches: Sequence[Patch]) -> Iterator[tuple[li
                 cv2.medianBlur(cv2.convertScaleAbs(template.mean), 15).reshape(template.mean.shape).astype(np.float32)
             )
         else:
-            others = template.mean - template.difference(patch).plain / np.float32(len(patches) - 1)
+            others = (
+                template.mean
+                if median
+                else template.mean - template.difference(patch).plain / np.float32(len(patches) - 1)
+            )
         difference = replace(template, mean=others).difference(patch)
         yield responses(difference.excess), difference.shade
 
@@ -56,13 +61,18 @@ def _spread_map(mean_square: Array, level_reach: int) -> Array:
     return np.sqrt(np.maximum(cv2.dilate(cv2.blur(mean_square, window.shape), window), 0))
 
 
-def learn_tolerances(template: Template, patches: Sequence[Patch], added: Sequence[int] = ()) -> Tolerances:
-    """Return limits that every patch passes. Those `added` by hand widen them only where they differ."""
+def learn_tolerances(
+    template: Template, patches: Sequence[Patch], added: Sequence[int] = (), median: bool = False
+) -> Tolerances:
+    """Return limits that every patch passes. Those `added` by hand widen them only where they differ.
+
+    A bad part leaves its mark in the mean, and so in how the others vary. Against the `median` its peak stands out.
+    """
     count, places = len(patches), sample_places(template.surface)
-    template = averaged(template, patches)
+    template = averaged(template, patches, median)
     squares: list[Array] = []
     own_spreads, shades = [], []
-    for filtered, shade in _left_out(template, patches):
+    for filtered, shade in _left_out(template, patches, median):
         totals = squares or [np.zeros_like(own) for own in filtered]
         squares = [total + np.square(own) for total, own in zip(totals, filtered, strict=True)]
         own_spreads.append(spreads(filtered, places))
@@ -89,7 +99,7 @@ def learn_tolerances(template: Template, patches: Sequence[Patch], added: Sequen
         return Variation(tuple(limits), on_face, roughest)
 
     peaks, widest = np.zeros((count, 2)), [np.zeros_like(total) for total in squares]
-    for index, (filtered, _) in enumerate(_left_out(template, patches)):
+    for index, (filtered, _) in enumerate(_left_out(template, patches, median)):
         others = [total - np.square(own) for total, own in zip(squares, filtered, strict=True)] if count > 2 else widest
         strength = variation(others, count - 1, _SIGMAS, _SIGMAS).strength(filtered, own_spreads[index])
         peaks[index] = strength.max(initial=0, where=grown(faces[1], -2)), strength.max()
