@@ -25,13 +25,15 @@ for name in options.only:
     with tempfile.TemporaryDirectory() as work:
         _, seconds, memory = flawline_command("teach", *good, "-o", file := Path(work, "model.flaw"))
         print(
-            f"{name}: taught from {len(good)} images in {seconds:.0f} s and {memory:.0f} MB; {file.stat().st_size / 1e6:.1f} MB"
+            f"{name}: taught from {len(good)} images in {seconds:.0f} s and {memory:.0f} MB;",
+            f"{file.stat().st_size / 1e6:.1f} MB",
         )
         model = flawline.load(file)
         results = [model.inspect(read_image(sample.image)) for sample in test]
         figures, own = measure(test, results), np.median([result.ms for result in results])
         print(
-            f"  Flawline: AUROC {figures.auroc:.3f}, {own:.0f} ms; escapes {figures.escapes}; false rejects {figures.false_rejects}",
+            f"  Flawline: AUROC {figures.auroc:.3f}, {own:.0f} ms;",
+            f"escapes {figures.escapes}; false rejects {figures.false_rejects}",
             flush=True,
         )
         Path(work, "job.json").write_text(json.dumps([good, [str(sample.image) for sample in test]]))
@@ -40,5 +42,6 @@ for name in options.only:
             ask_peer(options.peer, "anomalib_methods.py", Path(work, "job.json")) if options.peer else {}
         ).items():
             print(
-                f"  {peer}: AUROC {auroc(np.array(scores)[~bad], np.array(scores)[bad]):.3f}, {ms:.0f} ms, {ms / own:.1f} times as long"
+                f"  {peer}: AUROC {auroc(np.array(scores)[~bad], np.array(scores)[bad]):.3f},",
+                f"{ms:.0f} ms, {ms / own:.1f} times as long",
             )

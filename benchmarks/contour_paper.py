@@ -1,4 +1,4 @@
-"""The centroid-distance paper's experiments on rendered objects, with its bare published rule beside Flawline's methods."""
+"""The centroid-distance paper's experiments on rendered objects, its bare rule beside Flawline's methods."""
 
 import time
 
@@ -17,7 +17,7 @@ NOISE = 255 * 0.01**0.5
 
 
 def published_matches(taught, seen):
-    """Pairs of outlines by the ratio test and the rings. Codes may differ in two bits: exact equality rejects nearly all."""
+    """Pairs of outlines by the ratio test and the rings. Codes may differ in two bits: equality is too fragile."""
     pairs = two_way_matches(*(np.array([outline.descriptor for outline in own.outlines]) for own in (taught, seen)))
     pairs = [(taught.outlines[i], seen.outlines[j]) for i, j in pairs]
     return [
@@ -45,7 +45,7 @@ def right_share(taught, scene, angle):
 
 
 def trial(random, name, good):
-    """A shifted, turned and noisy scene. Half have clutter nearby; a bad part has a broken outline or is partly covered."""
+    """A shifted, turned and noisy scene. Half have clutter nearby; a bad part is broken or partly covered."""
     cover = upright(name)
     outline = np.argwhere((cover > 0.3) & (cover < 0.7))[:, ::-1].astype(float)
     if not good:
@@ -76,14 +76,13 @@ def protocol(seed):
         template = backlit(random, upright(name), LIGHTS[0])
         taught = shapes_in(template)
         lit = [backlit(random, upright(name), light, NOISE) for light in LIGHTS]
-        print(
-            f"{name}: {expected} contours; extracted at five light levels with noise: {[len(shapes_in(i).outlines) for i in lit]}"
-        )
+        print(f"{name}: {expected} contours; at five lights, with noise: {[len(shapes_in(i).outlines) for i in lit]}")
         turned = [
             right_share(taught, backlit(random, placed(upright(name), angle)), angle) for angle in range(0, 360, 10)
         ]
         print(
-            f"  matched at every 10 degrees {np.mean(turned):.1%}, and with noise {np.mean([right_share(taught, i, 0) for i in lit]):.1%}"
+            f"  matched at every 10 degrees {np.mean(turned):.1%},",
+            f"and with noise {np.mean([right_share(taught, image, 0) for image in lit]):.1%}",
         )
         models = {method: flawline.teach([template], method=method) for method in ("contour", "aligned")}
         judges = {"published rule": lambda scene: published_rule(taught, scene)}  # noqa: B023
@@ -96,8 +95,8 @@ def protocol(seed):
             start = time.perf_counter()
             passed = np.array([judge(scene) for scene in scenes])
             ms, both = 10 * (time.perf_counter() - start), (passed & truths).sum()
-            figures = f"accuracy {(passed == truths).mean():.0%}, precision {both / max(passed.sum(), 1):.0%}, recall {both / 50:.0%}"
-            print(f"  {method:15} {figures}, {ms:.0f} ms", flush=True)
+            figures = f"accuracy {(passed == truths).mean():.0%}, precision {both / max(passed.sum(), 1):.0%}"
+            print(f"  {method:15} {figures}, recall {both / 50:.0%}, {ms:.0f} ms", flush=True)
 
 
 def denoising(picture):
@@ -111,7 +110,8 @@ def denoising(picture):
     }
     for name, method in methods.items():
         print(
-            f"{name}: {cv2.PSNR(np.clip(method(), 0, 255).astype(float), clean.astype(float)):.2f} dB, {least_ms(method, 5):.0f} ms"
+            f"{name}: {cv2.PSNR(np.clip(method(), 0, 255).astype(float), clean.astype(float)):.2f} dB,",
+            f"{least_ms(method, 5):.0f} ms",
         )
 
 

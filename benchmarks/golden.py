@@ -38,7 +38,8 @@ def poses(data):
         yardstick = least_ms(lambda: cv2.matchTemplate(scene, template, cv2.TM_CCOEFF_NORMED), 5)  # noqa: B023
         ratios.append(case["peers"]["line2d"]["ms"] * yardstick / case["yardstick_ms"] / own)
         print(
-            f"{case['id']:15} found {counts[1]} of {counts[0]}, {counts[2]} unlisted, {own:.1f} ms, {ratios[-1]:.1f}x line2d"
+            f"{case['id']:15} found {counts[1]} of {counts[0]}, {counts[2]} unlisted,",
+            f"{own:.1f} ms, {ratios[-1]:.1f}x line2d",
         )
         if case["id"] == "sick_plate/1":
             whole = least_ms(lambda: model.inspect(scene))  # noqa: B023

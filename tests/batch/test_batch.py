@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import flawline
+from flawline.batch import workers
 from flawline.batch.loop import inspect_images
 from flawline.core.decide import not_inspected
 
@@ -25,6 +26,16 @@ def test_a_crash_on_one_image_is_its_error_alone():
         ("b", True),
         ("c", False),
     ]
+
+
+def test_processes_give_what_threads_give(cli, detector_file, plate_file, plate_lot, ceramic, monkeypatch):
+    calls = [
+        ("inspect", plate_file, plate_lot, "--json"),
+        ("inspect", detector_file, ceramic[1].parent, "--json", "--min-score", 0.7),
+    ]
+    threads = [timeless(cli(*words).lines) for words in calls]
+    monkeypatch.setattr(workers, "WORTH_PROCESSES", 1)
+    assert [timeless(cli(*words).lines) for words in calls] == threads
 
 
 def test_an_interrupted_run_resumes_with_the_same_model_only(cli, plate_file, plate_lot, tmp_path):

@@ -21,7 +21,8 @@ COCO = {
     "categories": [{"id": 3, "name": "Riß"}],
     "annotations": [{"image_id": 7, "category_id": 3, "bbox": [20, 10, 40, 40], "segmentation": []}],
 }
-VOC = "<annotation><object><name>Riß</name><bndbox><xmin>20</xmin><ymin>10</ymin><xmax>60</xmax><ymax>50</ymax></bndbox></object></annotation>"
+VOC = """<annotation><object><name>Riß</name>
+<bndbox><xmin>20</xmin><ymin>10</ymin><xmax>60</xmax><ymax>50</ymax></bndbox></object></annotation>"""
 STUDIO_BOX = {"x": 10, "y": 10, "width": 20, "height": 40, "rectanglelabels": ["Riß"]}
 STUDIO_SIZE = {"original_width": 200, "original_height": 100}
 

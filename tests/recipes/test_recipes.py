@@ -15,6 +15,7 @@ from flawline.imaging.decode import write_image
 from flawline.recipes.recipe import _combined
 from flawline.recipes.zones import Zone, with_zones
 from flawline.samples.ceramic import render_ceramic
+from flawline.samples.drawing import circle, fill
 from flawline.samples.metal import HOLES
 
 SCALE = "[scale]\nmm_per_px = 0.1\nimage_size = [640, 480]\n"
@@ -60,6 +61,15 @@ def test_zones_follow_the_part_and_a_defect_half_outside_is_not_covered(recipe, 
         "ng",
         "ok",
     ]
+
+
+def test_a_limit_on_size_does_not_tolerate_a_shattered_or_a_pale_part(recipe, plates):
+    model = recipe("[[limit]]\nmax_length_px = 90")
+    shards = fill((640, 480), *(circle(380 + 80 * (n % 3), 100 + 90 * (n // 3), 30) for n in range(12)))
+    assert model.inspect(plates((170, 240, 90), edit=lambda cover: cover + shards)).defects.labels.tolist() == [
+        "unknown object"
+    ]
+    assert "wrong shade" in model.inspect(plates((330, 240, 9), edit=lambda cover: 0.6 * cover)).defects.labels
 
 
 def test_an_edge_band_is_found_in_the_frame(plates):
@@ -144,7 +154,8 @@ def test_a_mistake_is_refused_at_load(recipe, text, cause):
 
 @given(data=st.data())
 def test_a_mangled_recipe_is_refused_or_inspects(plate_file, plates, tmp_path_factory, data):
-    text = f"models = ['{plate_file}']\n{SCALE}{GAUGES}[[zone]]\nname = 'a'\ncircle = [300, 240, 50]\n[[limit]]\nzone = 'a'\nmax_count = 1\n"
+    text = f"models = ['{plate_file}']\n{SCALE}{GAUGES}"
+    text += "[[zone]]\nname = 'a'\ncircle = [300, 240, 50]\n[[limit]]\nzone = 'a'\nmax_count = 1\n"
     number = data.draw(st.sampled_from(list(re.finditer(r"(?<=[ \[])[\d.]+", text))))
     junk = data.draw(st.sampled_from(["0", "-1", "1e300", "inf", "'x'", "[]", "true", "", "9" * 30, "[" * 3000]))
     (path := tmp_path_factory.mktemp("junk") / "r.toml").write_text(

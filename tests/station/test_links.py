@@ -51,7 +51,8 @@ def plc(station, program, free_port, wait_for, files, plate_file, tmp_path):
     def start(deadline_ms=5000):
         poller = Poller(program("mbpoll"), port := free_port(), wait_for)
         own = station(
-            f"recipes = ['lax.toml']\n[video]\nsource = 'parts.avi'\ntrigger = 'software'\n[plc]\nport = {port}\ndeadline_ms = {deadline_ms}"
+            f"recipes = ['lax.toml']\n[video]\nsource = 'parts.avi'\ntrigger = 'software'\n"
+            f"[plc]\nport = {port}\ndeadline_ms = {deadline_ms}"
         )
         poller.until(READY, 1)
         return poller, own
@@ -99,7 +100,8 @@ def test_a_late_result_is_an_error_for_the_plc_and_in_the_records(plc):
 def test_mqtt_sends_what_the_broker_missed_and_has_a_last_will(station, program, free_port, wait_for, files, tmp_path):
     port, heard = free_port(), []
     (tmp_path / "broker.conf").write_text(
-        f"listener {port} 127.0.0.1\nallow_anonymous true\npersistence true\npersistence_location {tmp_path}/\nuser root"
+        f"listener {port} 127.0.0.1\nallow_anonymous true\npersistence true\n"
+        f"persistence_location {tmp_path}/\nuser root"
     )
 
     def broker():

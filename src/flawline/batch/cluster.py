@@ -2,13 +2,13 @@
 
 import pickle
 import uuid
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from flawline.batch.workers import Job, Workers
 from flawline.core.decide import not_inspected
 from flawline.core.errors import FlawlineError
 from flawline.core.inspection import Inspection, Inspector
@@ -33,7 +33,7 @@ class Holder(distributed.WorkerPlugin):
         self.model: Inspector = pickle.loads(self._packed)
 
 
-def _pack(job: tuple[Any, ...]) -> Packed:
+def _pack(job: Job) -> Packed:
     try:
         return [(read_encoded(path), str(path)) for path in job if path is not None]
     except FlawlineError as error:
@@ -52,9 +52,7 @@ def _work(plugin: str, packed: Packed) -> Inspection:
 
 
 @contextmanager
-def cluster_workers(
-    model: Inspector, address: str
-) -> Iterator[tuple[Executor, int, Callable[[Any], Inspection], Callable[[Any], Any]]]:
+def cluster_workers(model: Inspector, address: str) -> Iterator[Workers]:
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -67,6 +65,8 @@ def cluster_workers(
             remedy = "Start workers with `dask worker`, with this release of Flawline installed"
             raise FlawlineError(address, f"has no worker that can inspect ({error})", remedy) from error
         try:
-            yield client.get_executor(pure=False), sum(client.nthreads().values()), partial(_work, plugin), _pack
+            yield Workers(
+                client.get_executor(pure=False), sum(client.nthreads().values()), partial(_work, plugin), _pack
+            )
         finally:
             client.unregister_worker_plugin(plugin)

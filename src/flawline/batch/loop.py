@@ -1,48 +1,25 @@
 """Inspecting many images at once, on this machine's cores or on a cluster's."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
 
 from flawline.batch.journal import Journal
+from flawline.batch.workers import Job, local_workers
 from flawline.core.decide import not_inspected
 from flawline.core.inspection import Inspection, Inspector
-from flawline.core.parallel import map_in_order, usable_cores
+from flawline.core.parallel import map_in_order
 from flawline.core.progress import SILENT, Progress
 from flawline.core.types import PathLike
 from flawline.imaging.decode import read_picture
 from flawline.imaging.twins import Twins
 
 
-class Job(NamedTuple):
-    image: str
-    reference: PathLike | None
-
-
-class Workers(NamedTuple):
-    """Where jobs run. `pack` turns a job into what `work` takes there."""
-
-    executor: Executor
-    width: int
-    work: Callable[[Any], Inspection]
-    pack: Callable[[Job], Any]
-
-
 def failure(image: object, error: BaseException) -> Inspection:
     """Whatever goes wrong with one image, lack of memory included, is that image's `error`, and the batch goes on."""
     return not_inspected(f"{image}: inspection failed ({error!r})")
-
-
-@contextmanager
-def local_workers(model: Inspector) -> Iterator[Workers]:
-    with ThreadPoolExecutor(usable_cores()) as threads:
-        yield Workers(
-            threads, usable_cores(), lambda job: model.inspect(job.image, reference=job.reference), lambda job: job
-        )
 
 
 def inspect_images(
@@ -65,9 +42,9 @@ def inspect_images(
         if scheduler:
             from flawline.batch.cluster import cluster_workers
 
-            workers = Workers(*stack.enter_context(cluster_workers(model, scheduler)))
+            workers = stack.enter_context(cluster_workers(model, scheduler))
         else:
-            workers = stack.enter_context(local_workers(model))
+            workers = stack.enter_context(local_workers(model, known.count(False)))
         jobs = (
             Job(name, twins.of(name) if twins else None) for name, done in zip(names, known, strict=True) if not done
         )

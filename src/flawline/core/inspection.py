@@ -52,7 +52,8 @@ class Reading:
     def __str__(self) -> str:
         if self.value is None:
             return f"{self.name} cannot be measured"
-        return f"{self.name} is {self.value:.3f} {self.unit}, {'within' if self.ok else 'outside'} {self.low:g} to {self.high:g}"
+        where = "within" if self.ok else "outside"
+        return f"{self.name} is {self.value:.3f} {self.unit}, {where} {self.low:g} to {self.high:g}"
 
 
 @dataclass(frozen=True, slots=True)

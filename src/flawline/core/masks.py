@@ -52,7 +52,7 @@ class Bitmap:
         return mask
 
     def _runs(self) -> list[int]:
-        """Five bits a character, with a sign; from the fourth on, a run is told as its difference from the last but one."""
+        """Five bits a character, with a sign; from the fourth on, a run is added to the last but one."""
         runs: list[int] = []
         value = shift = 0
         for byte in self.counts:

@@ -1,4 +1,4 @@
-"""Anchor shapes from K-means, with k chosen by the between-within proportion (Xu et al., section 2.2.1)."""
+"""Anchor shapes from K-means, k chosen by the between-within proportion (micro-defects paper, section 2.2.1)."""
 
 import numpy as np
 

@@ -1,8 +1,9 @@
 """Reading a data set from a file or a folder, in whatever formats it holds."""
 
+import gc
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +21,19 @@ from flawline.imaging.decode import IMAGE_SUFFIXES, list_images
 _FORMATS = "COCO, YOLO, Pascal VOC, LabelMe, CVAT XML, Label Studio JSON, or folders named good and bad"
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Reading makes millions of objects and no cycles; looking for cycles among them takes a quarter of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_collecting()
 def read_dataset(
     path: PathLike,
     *,

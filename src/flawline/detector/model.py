@@ -47,7 +47,8 @@ class DetectorSettings(ModelSettings):
 class Detector(Model):
     """An improved Faster R-CNN. Anchors, box decoding and the proposals' suppression are inside its graph.
 
-    Its `arrays` hold the signatures of frames that it knows, perhaps a golden image, and under LEARNED the weights to train on from.
+    Its `arrays` hold the signatures of frames that it knows, perhaps a golden image,
+    and under LEARNED the weights to train on from.
     """
 
     KIND = "detector"

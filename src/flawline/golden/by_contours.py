@@ -62,7 +62,7 @@ def matches(taught: Shapes, seen: Shapes) -> list[tuple[Outline, Outline]]:
 
 
 def _guesses(pairs: Sequence[tuple[Outline, Outline]], middle: Array, side: float) -> Array:
-    """Return placements of the part's `middle`, window by window: from a contour's own turn, and from pairs of centroids."""
+    """Return placements of the part's `middle`, window by window, from contours' turns and from centroid pairs."""
     guesses, left = [], list(pairs)
     while left:
         near = sorted(left, key=lambda pair: float(np.abs(pair[1].centroid - left[0][1].centroid).max()))[

@@ -17,7 +17,7 @@ from flawline.locate import kernels
 _EDGE_REACH = 25
 _SEARCH = 6
 _BLUR_VARIANCE = 1.0
-"""A blur of this variance, that of a sharp lens and of the probe together, draws a circle's edge in by half of it over its radius."""
+"""The blur of a sharp lens and the probe together. It draws a circle's edge in by half of this over its radius."""
 
 
 class Feature(Settings):

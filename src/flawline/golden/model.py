@@ -10,6 +10,7 @@ from pydantic import Field
 from flawline.core.boxes import box_sides
 from flawline.core.defects import Defects, score_of, strength_of
 from flawline.core.inspection import Findings, Part, Pose
+from flawline.core.masks import mask_box
 from flawline.core.rules import Rules
 from flawline.core.types import Array, Image, ImageSource
 from flawline.golden.by_contours import locate_by_contours, taught_shapes
@@ -125,8 +126,12 @@ class GoldenModel(Model):
             faults |= dict.fromkeys(judgement.faults)
             gains.append(judgement.gain)
         if most := self.settings.most_leftover:
-            amount, box = self.leftover(levels, places, float(np.median(gains)))
-            tables += [Defects([box], [STRAY], [score_of(amount / most)])] if amount > _NEAR_MISS * most else []
+            amount, hull = self.leftover(levels, places, float(np.median(gains)))
+            tables += (
+                [Defects([mask_box(hull)], [STRAY], [score_of(amount / most)], [hull])]
+                if amount > _NEAR_MISS * most
+                else []
+            )
         return Findings(Defects.concatenate(tables), tuple(parts), tuple(faults))
 
     def leftover(self, levels: list[Image], places: list[list[Found]], gain: float) -> Leftover:

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from flawline.core.defects import Defects, score_of
 from flawline.core.inspection import Pose
+from flawline.core.masks import Polygons, mask_box
 from flawline.core.settings import Settings
 from flawline.core.types import Array, Image
 from flawline.golden.marks import SHADE, find_marks
@@ -130,10 +131,8 @@ class GoldenPart:
         )
         found = find_marks(strength, difference, self.template, self.to_scene(pose), size, least)
         if (shade := abs(difference.shade) / self.settings.shade_limit) > least:
-            corners = np.clip(self.placed(self.outline, pose), 0, size)
-            found = Defects.concatenate(
-                [found, Defects([(*corners.min(0), *corners.max(0))], [SHADE], [score_of(shade)])]
-            )
+            whole = Polygons((np.clip(self.placed(self.outline, pose), 0, size),))
+            found = Defects.concatenate([found, Defects([mask_box(whole)], [SHADE], [score_of(shade)], [whole])])
         fault = None
         if difference.gain < _LEAST_GAIN:
             fault = "the frame is far too dark: check the light and the exposure"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from flawline.core.masks import Polygons
 from flawline.core.types import Array, Image
 from flawline.golden.part import GoldenPart
 from flawline.locate import kernels
@@ -14,7 +15,8 @@ from flawline.locate import kernels
 class Leftover(NamedTuple):
     amount: float
     """How much there is, in parts."""
-    box: tuple[float, float, float, float]
+    hull: Polygons
+    """Around all larger pieces, so that no limit on size tolerates a shattered part."""
 
 
 def leftover(part: GoldenPart, levels: list[Image], outlines: Sequence[Array], gain: float) -> Leftover:
@@ -44,9 +46,10 @@ def leftover(part: GoldenPart, levels: list[Image], outlines: Sequence[Array], g
         pixels &= free
         amount = cv2.countNonZero(pixels) / (len(model) / 2)
     if amount < 0.1:
-        return Leftover(amount, (0, 0, 0, 0))
-    _, _, stats, _ = cv2.connectedComponentsWithStats(
+        return Leftover(amount, Polygons((np.zeros((1, 2)),)))
+    _, numbers, stats, _ = cv2.connectedComponentsWithStats(
         cv2.morphologyEx(pixels, cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8))
     )
-    x, y, width, height = (stats[1 + stats[1:, 4].argmax(), :4] * scale).tolist()
-    return Leftover(amount, (x, y, min(x + width, levels[0].shape[1]), min(y + height, levels[0].shape[0])))
+    large = np.concatenate([[False], stats[1:, cv2.CC_STAT_AREA] >= 0.25 * stats[1:, cv2.CC_STAT_AREA].max()])
+    hull = cv2.convexHull(cv2.findNonZero(large[numbers].view(np.uint8))).reshape(-1, 2)
+    return Leftover(amount, Polygons((np.minimum(hull * scale + 0.5, levels[0].shape[::-1]),)))

@@ -27,7 +27,7 @@ class Patch(NamedTuple):
 
 
 class Difference(NamedTuple):
-    """`plain` and `excess` are (H, W, C), in the template's grey levels; `excess` allows for the outline's tolerance."""
+    """`plain` and `excess` are (H, W, C), in the template's greys; `excess` allows for the outline's tolerance."""
 
     plain: Array
     excess: Array

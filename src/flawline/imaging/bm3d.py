@@ -1,4 +1,4 @@
-"""BM3D denoising (Dabov, Foi, Katkovnik and Egiazarian, 2007), with groups of eight 8x8 blocks and the DCT on each axis.
+"""BM3D denoising (Dabov et al., 2007), with groups of eight 8x8 blocks and the DCT on each axis.
 
 All groups of a row of reference blocks are filtered together, with the group as the innermost axis, so that every
 loop runs on vectors. A stack is (block, y, x, group).
@@ -106,7 +106,7 @@ def _gather(image: Array, corners: Array, stack: Array) -> None:
 
 @compiled
 def _scatter(stack: Array, corners: Array, trust: Array, sums: Array, weights: Array) -> None:
-    """Add the blocks to `sums`, and their weights at their corners alone: the window is applied to those once, later."""
+    """Add the blocks to `sums`, and their weights at their corners alone: those get their window once, later."""
     flat, width = sums.reshape(-1), np.uint32(sums.shape[1])
     for block in range(_SIDE):
         for group in range(_GROUPS):
@@ -123,7 +123,7 @@ def _scatter(stack: Array, corners: Array, trust: Array, sums: Array, weights: A
 
 @compiled
 def _shrink(spectrum: Array, pilot: Array, sigma: float, wiener: bool, trust: Array) -> None:
-    """Threshold or Wiener-filter the groups' spectra, all but their means; a group that keeps less noise weighs more."""
+    """Threshold or Wiener-filter the groups' spectra, bar their means; one that keeps less noise weighs more."""
     values, guides = spectrum.reshape(-1, _GROUPS), pilot.reshape(-1, _GROUPS)
     kept, limit, variance = np.ones(_GROUPS, np.float32), np.float32(_HARD_SIGMAS * sigma), np.float32(sigma * sigma)
     for row in range(1, len(values)):

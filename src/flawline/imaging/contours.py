@@ -1,4 +1,4 @@
-"""Closed contours as in the centroid-distance paper, section 2.1: BM3D, CLAHE, fuzzy C-means and Canny."""
+"""Closed contours as in the centroid-distance paper, sections 2.1 and 2.2: BM3D, CLAHE, fuzzy C-means and Canny."""
 
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ class Stages(NamedTuple):
 
 
 def denoise(grey: Image) -> Image:
-    """Return a uint8 image after as much BM3D as its measured noise needs: none if that is slight beside its contrast."""
+    """Return a uint8 image after as much BM3D as its noise needs: none if that is slight beside its contrast."""
     sigma = noise_level(grey)
     if sigma < 0.05 * float(cv2.meanStdDev(grey)[1][0, 0]) + 0.5:
         return grey
@@ -35,7 +35,7 @@ def equalise(grey: Image) -> Image:
 
 
 def fuzzy_memberships(histogram: Array, clusters: int = 2, fuzziness: float = 2.0) -> tuple[Array, Array]:
-    """Return the rising centres, and each grey level's (clusters, levels) memberships, by fuzzy C-means (equations 1 to 3).
+    """Return the rising centres, and the (clusters, greys) memberships, by fuzzy C-means (equations 1 to 3).
 
     The distance is Mahalanobis's, with a variance for each cluster: one for all would change no membership.
     Clustering the histogram gives the same result as clustering the pixels.

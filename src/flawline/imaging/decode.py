@@ -26,13 +26,13 @@ MAX_PIXELS = 400_000_000
 MAX_FILE_BYTES = 2_000_000_000
 
 # Pillow reads only the headers. Its classes are used directly because Image.open has a lower, process-wide limit.
-_HEADER_READERS = (
-    PngImagePlugin.PngImageFile,
-    JpegImagePlugin.JpegImageFile,
-    BmpImagePlugin.BmpImageFile,
-    PpmImagePlugin.PpmImageFile,
-    TiffImagePlugin.TiffImageFile,
-)
+_HEADER_READERS = {
+    (b"\x89P",): PngImagePlugin.PngImageFile,
+    (b"\xff\xd8",): JpegImagePlugin.JpegImageFile,
+    (b"BM",): BmpImagePlugin.BmpImageFile,
+    (b"P",): PpmImagePlugin.PpmImageFile,
+    (b"II", b"MM"): TiffImagePlugin.TiffImageFile,
+}
 _ORIENTATION_TAG = 274
 _SAVE_AGAIN = "Copy or save the image again"
 
@@ -47,7 +47,8 @@ class Header:
 
 
 def _parse_header(file: BinaryIO, name: object) -> Header:
-    for reader in _HEADER_READERS:
+    start = file.read(2)
+    for reader in (reader for marks, reader in _HEADER_READERS.items() if start.startswith(marks)):
         file.seek(0)
         try:
             header = reader(file)

@@ -37,7 +37,7 @@ def _walk(pixels: Array, row: int, column: int) -> Array:
 
 @compiled
 def centre_line(pixels: Array) -> Array:
-    """Return (N, 2) x, y points from end to end of the piece that holds the first of the boolean `pixels`, and clear it."""
+    """Return (N, 2) x, y points from end to end of the first piece of the boolean `pixels`, and clear that piece."""
     width, start = pixels.shape[1], pixels.argmax()
     start = _walk(pixels, start // width, start % width).argmax()
     far = _walk(pixels, start // width, start % width)

@@ -15,7 +15,7 @@ _DARK_FIRST = 20
 
 @compiled
 def _off_background(window: Array, x0: int, y0: int, x1: int, y1: int) -> tuple[Array, float]:
-    """Return each pixel's difference from a plane that fits most of the rim around the box, and the rim's own spread."""
+    """Return each pixel's difference from a plane that fits most of the rim around the box, and the rim's spread."""
     height, width = window.shape
     step = 1 + (height + width) // 150
     count, whole = 0, (x1 - x0) * (y1 - y0) > height * width - 8 * step**2
@@ -84,7 +84,7 @@ def _pieces(field: Array) -> Array:
 
 
 def _in_doubt(soft: Array) -> Array:
-    """Return the pixels of a box whose defect hardly stands out. Unless it is a thin line, it leans to the box's ellipse."""
+    """Return the pixels of a box whose defect hardly stands out. Unless thin, it leans to the box's ellipse."""
     y, x = (np.square((2 * np.arange(side) + 1) / side - 1) for side in soft.shape)
     reach = y[:, None] + x
     cubes = np.exp(-reach) * soft * soft * soft

@@ -16,7 +16,7 @@ def require_train_extra(job: str = "train") -> None:
 
 
 def backbone_weights(backbone: str, weights: PathLike | None) -> PathLike | None:
-    """Return the user's file, or the one in their folder; None for random weights, or else the ImageNet weights, downloaded once."""
+    """Return the user's file or the one in their folder, None for random weights, or else download them, once."""
     from flawline.learning.networks.backbone import fetch_weights
 
     if weights and os.path.isdir(weights):

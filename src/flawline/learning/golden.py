@@ -61,7 +61,7 @@ def teach_golden(
         f"Taught a part of {width}x{height} px from {len(used)} of {len(shots)} images. The model compares {what},"
     )
     progress.say(
-        f"lets an edge move by {part.template.tolerance} px, and expects at least {model.rules.min_parts} in each image."
+        f"lets an edge move by {part.template.tolerance} px, and expects {model.rules.min_parts} or more an image."
     )
     return model
 

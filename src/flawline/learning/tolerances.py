@@ -85,7 +85,7 @@ def learn_tolerances(
         limits = tuple(np.full_like(total, floor) for total, floor in zip(squares, floors, strict=True))
         return Tolerances(template, Variation(limits, _LEAST_SIGMAS, roughest), shade_limit, np.zeros(1))
 
-    # Shadows, highlights and the belt make the rim vary more, and less regularly, than the face: each has its own scale.
+    # Shadows, highlights and the belt make the rim vary less regularly than the face: each has its own scale.
     face = grown(template.surface, -3)
     faces, rims = ([zone[:: 2**level, :: 2**level] for level in LEVELS] for zone in (face, template.zone & ~face))
 

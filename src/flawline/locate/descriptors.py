@@ -1,4 +1,4 @@
-"""Describing and matching closed contours, as in the centroid-distance paper, sections 2.2 to 2.5."""
+"""Describing and matching closed contours, as in the centroid-distance paper, sections 2.3 and 2.4."""
 
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ def evenly_spaced(contour: Array, count: int = POINTS) -> Array:
 
 
 def centroid_distance_descriptor(distances: Array) -> Array:
-    """Return the shares of the distances in four equal bins up to the largest (equation 6, over the number of points)."""
+    """Return the shares of the distances in four equal bins up to the largest (equation 6, normalised)."""
     bins = np.minimum(distances / max(distances.max(), 1e-9) * BINS, BINS - 1).astype(int)
     return np.bincount(bins, minlength=BINS) / len(distances)
 
@@ -118,7 +118,7 @@ def best_window(centroids: Array, owners: Array, size: tuple[float, float]) -> A
 
 
 def turns_between(taught: Outline, seen: Outline, most: int = 4) -> Array:
-    """Return the turns, in radians clockwise on screen, that best lay one contour on another; several if it is symmetric."""
+    """Return the clockwise turns, in radians, that best lay one contour on another; several if it is symmetric."""
     first, second = (np.fft.fft(outline.points @ (1, 1j)) for outline in (taught, seen))
     fits = np.fft.ifft(second * first.conj())
     sizes = np.abs(fits)

@@ -55,7 +55,7 @@ def edge_pixels(image: Array, least: float) -> Array:
 
 @compiled
 def votes(scene: Array, model: Array, width: int, height: int, margin: int) -> Array:
-    """Return a (rows, columns, TURNS) generalised Hough transform. Each pair of edges fixes the turn, and so one vote."""
+    """Return a (rows, columns, TURNS) generalised Hough transform. Each pair of edges fixes a turn, and one vote."""
     tally = np.zeros(((height + 2 * margin) // CELL + 2, (width + 2 * margin) // CELL + 2, TURNS), np.int16)
     flat, (rows, columns, _) = tally.reshape(-1), tally.shape
     along = (model[:, 0] * model[:, 2] + model[:, 1] * model[:, 3]) / np.float32(CELL)

@@ -1,4 +1,4 @@
-"""Rendered glossy ceramic with the six defect classes of Xu et al., and dust and highlights that are no defects."""
+"""Rendered glossy ceramic with the micro-defects paper's six classes, and dust and highlights that are no defects."""
 
 from collections.abc import Callable
 from typing import NamedTuple

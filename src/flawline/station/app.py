@@ -142,7 +142,7 @@ def serve(
     except OSError as error:
         where = f"{settings.host}:{settings.port}"
         raise FlawlineError(where, f"cannot be listened on ({error.strerror})", "Choose another with --port") from error
-    # Connections inherit this. asyncio sets it only on sockets that it made itself, and without it each answer waits 40 ms.
+    # Connections inherit this. asyncio sets it only on its own sockets; without it each answer waits 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with listener, closing(Line(model, settings)) as line:
         server = uvicorn.Server(
@@ -151,9 +151,7 @@ def serve(
 
         async def run() -> None:
             async with running(line, simulated):
-                progress.say(
-                    f"The station is at http://{settings.host}:{settings.port}/. Its records are in {settings.data_dir}."
-                )
+                progress.say(f"The station is at http://{settings.host}:{settings.port}/; records: {settings.data_dir}")
                 await server.serve([listener])
 
         # Uvicorn raises the signal again when it has stopped, for whatever handler stood before its own.

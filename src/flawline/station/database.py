@@ -25,7 +25,9 @@ CREATE TABLE labels (label TEXT, verdict TEXT, id INTEGER, PRIMARY KEY (label, v
 CREATE INDEX by_label ON labels (label, id);
 CREATE TABLE images (id INTEGER PRIMARY KEY, file TEXT NOT NULL, bytes INTEGER NOT NULL, worth INTEGER NOT NULL);
 CREATE INDEX by_worth ON images (worth);
-CREATE TABLE recipes (number INTEGER PRIMARY KEY, name TEXT NOT NULL, origin TEXT UNIQUE, origin_hash TEXT, path TEXT NOT NULL);
+CREATE TABLE recipes (
+    number INTEGER PRIMARY KEY, name TEXT NOT NULL, origin TEXT UNIQUE, origin_hash TEXT, path TEXT NOT NULL
+);
 CREATE TABLE changes (
     id INTEGER PRIMARY KEY, time TEXT NOT NULL, what TEXT NOT NULL, recipe INTEGER NOT NULL, path TEXT NOT NULL,
     hash TEXT NOT NULL, text TEXT

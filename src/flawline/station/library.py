@@ -66,7 +66,8 @@ class Library:
         origin, identity = str(path.resolve()), load(path, threads=1).identity
         with self._database.writing() as writer:
             writer.execute(
-                "INSERT INTO recipes (name, origin, origin_hash, path) VALUES (:name, :path, :hash, :path) ON CONFLICT (origin) "
+                "INSERT INTO recipes (name, origin, origin_hash, path) VALUES (:name, :path, :hash, :path) "
+                "ON CONFLICT (origin) "
                 "DO UPDATE SET origin_hash = :hash, path = :path WHERE origin_hash != :hash",
                 {"name": name or path.stem, "path": origin, "hash": identity},
             )

@@ -120,8 +120,12 @@ class Line:
                 continue
             if part is None:
                 return
-            with self._between_parts:
-                self._handle(part)
+            try:
+                with self._between_parts:
+                    self._handle(part)
+            except Exception as error:  # The loop must outlive any one part.
+                if not part.answer.done():
+                    part.answer.set_result({"id": None, **failure(part.source, error).to_dict()})
 
     def _handle(self, part: Part) -> None:
         result, pixels = self._inspect(part)

@@ -79,7 +79,7 @@ class Records:
         label: str | None = None,
         part_id: str | None = None,
     ) -> list[dict[str, Any]]:
-        """Return the latest results before an id that match the filters, each through an index that is in their order."""
+        """Return the latest results before an id that match the filters, through an index that is in order."""
         filters = {"verdict = ?": verdict, "label = ?": label, "part_id = ?": part_id, "id < ?": before or _LAST}
         filters = {test: value for test, value in filters.items() if value is not None}
         if part_id is not None:
@@ -136,7 +136,7 @@ class Records:
         }
 
     def trial(self, recipe: int, rules: Rules) -> dict[str, Any]:
-        """Return what other rules would have made of a recipe's recent results, and of those that an operator corrected."""
+        """Return what other rules would have made of a recipe's recent results, and of the corrected among them."""
         recent = "SELECT id, recipe, verdict, record, correction FROM results ORDER BY id DESC LIMIT ?"
         rows = self._database.rows(f"SELECT * FROM ({recent}) WHERE recipe = ?", RECENT, recipe)
         tried = [(row, from_record(json.loads(row["record"]), rules).verdict) for row in rows]

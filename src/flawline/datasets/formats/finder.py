@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
-from flawline.datasets.formats.names import pieces, stem, suffix
+from flawline.datasets.formats.names import folded, pieces, stem, suffix
 from flawline.imaging.decode import IMAGE_SUFFIXES
 
 _Index = dict[str, list[str]]
@@ -15,7 +15,7 @@ def _index(files: Iterable[str]) -> _Index:
     by_stem = defaultdict(list)
     for file in files:
         if suffix(file) in IMAGE_SUFFIXES:
-            by_stem[stem(pieces(file)[-1])].append(file)
+            by_stem[stem(folded(file.rpartition(os.sep)[2]))].append(file)
     return by_stem
 
 

@@ -22,7 +22,7 @@ class Shape(NamedTuple):
 
 def number(value: Any) -> float:
     """Return a coordinate; as text it may have a decimal comma."""
-    result = float(value.replace(",", ".") if isinstance(value, str) else value)
+    result = value if type(value) is float else float(value.replace(",", ".") if isinstance(value, str) else value)
     if not abs(result) < _FARTHEST:
         raise ValueError(f"{value} is not a coordinate")
     return result

@@ -26,18 +26,20 @@ _UNKNOWN_SIZE = 1000, 1000
 
 
 def is_yolo_settings(file: str) -> bool:
-    return suffix(file) in (".yaml", ".yml", ".names", ".data") or os.path.basename(file).lower() in _NAME_FILES
+    return suffix(file) in (".yaml", ".yml", ".names", ".data") or file.rpartition(os.sep)[2].lower() in _NAME_FILES
 
 
 def is_label_text(file: str) -> bool:
-    name = os.path.basename(file).lower()
-    plain = name.endswith(".txt") and name not in _NAME_FILES and name not in _LIST_FILES
+    if not file.lower().endswith(".txt"):
+        return False
+    name = file.rpartition(os.sep)[2].lower()
+    plain = name not in _NAME_FILES and name not in _LIST_FILES
     return plain and not name.startswith(_NOT_LABELS) and f"{os.sep}imagesets{os.sep}" not in file.lower()
 
 
 def read_split_lists(files: Sequence[str], collector: Collector) -> None:
     """Note the splits in train.txt and its like, as Darknet and Pascal VOC write them."""
-    lists = [file for file in files if os.path.basename(file).lower() in _LIST_FILES]
+    lists = [file for file in files if file.rpartition(os.sep)[2].lower() in _LIST_FILES]
     # trainval.txt comes first, so that val.txt overrules it.
     for file in sorted(lists, key=lambda file: "trainval" not in file.lower()):
         with collector.reading(file):
@@ -91,7 +93,7 @@ def read_yolo(labels: Sequence[str], settings: Sequence[str], collector: Collect
                 namings[file] = names
     nearest: dict[str, dict[int, Any] | None] = {}
     for file in labels:
-        folder, name = os.path.split(file)
+        folder, _, name = file.rpartition(os.sep)
         if folder not in nearest:
             nearest[folder] = namings[max(namings, key=partial(_nearness, folder))] if namings else None
         with collector.reading(file):

@@ -1,4 +1,4 @@
-"""The improved Faster R-CNN (Xu et al.): backbone, fusion, proposals and head.
+"""The improved Faster R-CNN (the micro-defects paper): backbone, fusion, proposals and head.
 
 B crops, C channels, G true boxes a crop (padded with class 0), R regions, K classes.
 """
@@ -71,7 +71,10 @@ class FasterRCNN(nn.Module):
         regions = self._regions(logits.detach(), offsets.detach(), columns, batch, random)
         loss, mistakes = self.head.loss(features, regions, batch.boxes, batch.classes)
         loss = loss + self.proposals.loss(logits, offsets, columns, batch.boxes, batch.classes, random)
-        return loss + self.links.loss(features, batch.links) if self.links else loss, mistakes
+        if self.links is None:
+            return loss, mistakes
+        chain_loss, false_chains = self.links.loss(features, batch.links)
+        return loss + chain_loss, torch.cat([false_chains[:1], mistakes])
 
     def _regions(self, logits: Tensor, offsets: Tensor, columns: int, batch: Batch, random: torch.Generator) -> Tensor:
         regions, preset = [], self.preset

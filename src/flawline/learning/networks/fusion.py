@@ -1,4 +1,4 @@
-"""Fusing feature levels by deconvolution (Xu et al., section 2.2.2)."""
+"""Fusing feature levels by deconvolution (the micro-defects paper, section 2.2.2)."""
 
 from collections.abc import Sequence
 

@@ -1,0 +1,64 @@
+"""Where a batch's jobs run on this machine."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import cv2
+
+from flawline.core.inspection import Inspection, Inspector
+from flawline.core.parallel import usable_cores
+from flawline.core.types import PathLike
+
+WORTH_PROCESSES = 500
+"""Threads share Python's lock, and processes take a second to start: from this many images, processes win."""
+_MOST_PROCESSES = 61
+"""Windows allows no more."""
+_held: list[Inspector] = []
+
+
+class Job(NamedTuple):
+    image: str
+    reference: PathLike | None
+
+
+class Workers(NamedTuple):
+    """`pack` turns a job into what `work` takes where it runs."""
+
+    executor: Executor
+    width: int
+    work: Callable[[Any], Inspection]
+    pack: Callable[[Job], Any] = lambda job: job
+
+
+def _start(model: Inspector) -> None:
+    def leave_with(parent: Any) -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=leave_with, args=[multiprocessing.parent_process()], daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    cv2.setNumThreads(1)
+    _held.append(model)
+
+
+def _work(job: Job) -> Inspection:
+    return _held[0].inspect(job.image, reference=job.reference)
+
+
+@contextmanager
+def local_workers(model: Inspector, images: int) -> Iterator[Workers]:
+    cores = usable_cores()
+    if images < WORTH_PROCESSES or cores == 1:
+        with ThreadPoolExecutor(cores) as threads:
+            yield Workers(threads, cores, lambda job: model.inspect(job.image, reference=job.reference))
+    else:
+        with ProcessPoolExecutor(
+            min(cores, _MOST_PROCESSES), multiprocessing.get_context("spawn"), _start, (model,)
+        ) as processes:
+            yield Workers(processes, cores, _work)
