@@ -65,7 +65,8 @@ def send(client, content, part_id=""):
 
 def show(name, added):
     print(
-        f"{name}: adds {np.median(added[10:]):.1f} ms at the median and {np.percentile(added[10:], 99):.1f} at the 99th percentile",
+        f"{name}: adds {np.median(added[10:]):.1f} ms at the median",
+        f"and {np.percentile(added[10:], 99):.1f} at the 99th percentile",
         flush=True,
     )
 
@@ -79,7 +80,8 @@ def latency(work):
         for _ in range(count):
             writer.write(image)
         writer.release()
-        config = f"[video]\nsource = 'v.avi'\ntrigger = 'software'\n[plc]\nport = {(port := free_port())}\ndeadline_ms = 9000"
+        config = "[video]\nsource = 'v.avi'\ntrigger = 'software'\n"
+        config += f"[plc]\nport = {(port := free_port())}\ndeadline_ms = 9000"
         with station(work, config) as (client, _), ModbusTcpClient("127.0.0.1", port=port) as plc:
             content, added, waits = encoded(image), [], []
             for _ in range(count):

@@ -101,3 +101,12 @@ def test_a_deep_copy_gets_the_same_verdict(model, plates):
     for holes, verdict in ((HOLES, "ok"), (HOLES[:2], "ng")):
         image = plates(POSE, holes=holes).astype(np.uint16)
         assert [model.inspect(image * factor).verdict for factor in (16, 257)] == [verdict] * 2
+
+
+def test_a_bright_part_on_black_passes_when_the_black_level_moves(plates):
+    def bright(pose):
+        return cv2.subtract(np.full((480, 640), 223, np.uint8), plates(pose))
+
+    model = flawline.teach([bright((319.5, 239.5, 0))])
+    assert model.inspect(bright(POSE) + 8).verdict == "ok"
+    assert model.inspect(np.full((480, 640), 3, np.uint8)).verdict == "ng"

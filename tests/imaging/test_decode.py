@@ -65,6 +65,20 @@ def test_bad_files_are_refused_by_name_and_cause(tmp_path):
         read_image(tmp_path / "b.tif")
 
 
+def test_packed_12_bit_samples_keep_their_values(tmp_path):
+    tags = {256: 2, 257: 1, 258: 12, 259: 1, 262: 1, 273: 8, 277: 1, 278: 1, 279: 3}
+    directory = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    (tmp_path / "a.tif").write_bytes(
+        b"II*\0\x0c\0\0\0\x01\xef\xff\0" + struct.pack("<H", len(tags)) + directory + bytes(4)
+    )
+    assert read_image(tmp_path / "a.tif").tolist() == [[30, 4095]]
+
+
+def test_16_bit_colour_with_alpha_keeps_its_depth(tmp_path):
+    cv2.imwrite(str(tmp_path / "a.png"), np.full((2, 2, 4), (1000, 2000, 3000, 65535), np.uint16))
+    assert read_image(tmp_path / "a.png")[0, 0].tolist() == [3000, 2000, 1000]
+
+
 def test_noise_is_measured_beside_edges():
     image = np.random.default_rng(0).normal(0, 10, (200, 300)) + 100 * (np.arange(300) > 140)
     assert noise_level(image) == pytest.approx(10, rel=0.08)

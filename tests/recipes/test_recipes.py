@@ -72,6 +72,12 @@ def test_a_limit_on_size_does_not_tolerate_a_shattered_or_a_pale_part(recipe, pl
     assert "wrong shade" in model.inspect(plates((330, 240, 9), edit=lambda cover: 0.6 * cover)).defects.labels
 
 
+def test_a_plain_defect_does_not_swallow_its_faint_neighbour(plate_model, plates):
+    faint = 0.25 * fill((640, 480), circle(356, 240, 3))
+    image = plates((330, 240, 0), holes=(*HOLES, (0, 0, 6), (-20, 0, 3)), edit=lambda cover: cover - faint)
+    assert sorted(plate_model.inspect(image).defects.sizes[:, 0]) == pytest.approx([6, 6, 12], abs=1.5)
+
+
 def test_an_edge_band_is_found_in_the_frame(plates):
     found = Defects([(192, 200, 198, 206), (300, 230, 306, 236)], ["chip"] * 2)
     zones = with_zones(found, [Zone(name="rim", edge_band_px=15)], plates((319.5, 239.5, 0)), (), None).zones
@@ -200,7 +206,7 @@ def test_a_detector_names_what_it_knows_and_a_taught_model_catches_the_rest(dete
         own for seed in range(50) if (own := render_ceramic(np.random.default_rng(seed), 1))[1].labels[0] == "impurity"
     )
     x = 60 if truth.boxes[0, 0] > 320 else 480
-    image[200:300:4, x : x + 100] = 255
+    image[100:400, x : x + 100] += np.random.default_rng(0).integers(25, size=(300, 100), dtype=np.uint8)
     write_image(tmp_path / "a.png", image)
     result = flawline.load(tmp_path / "r.toml").inspect(tmp_path / "a.png")
     assert {"impurity", "anomaly"} <= set(result.defects.labels)

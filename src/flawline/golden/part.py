@@ -17,8 +17,10 @@ from flawline.core.types import Array, Image
 from flawline.golden.marks import SHADE, find_marks
 from flawline.golden.template import Patch, Template, cut_patch, grey_of
 from flawline.golden.variation import NOISE_SIGMAS, Variation, noise_gains, responses, sample_places, spreads
+from flawline.imaging.silhouette import grown
 from flawline.locate.locator import Locator, pose_matrix
 
+_PLAIN = 2.5
 _LEAST_GAIN = 0.25
 _LEAST_SHARPNESS = 0.42
 _MOST_NOISE = 0.75
@@ -124,11 +126,8 @@ class GoldenPart:
         size = working.shape[1], working.shape[0]
         patch = cut_patch(working, pose, np.array(self.settings.anchor), self.template.size)
         difference = self.template.difference(self._without(patch, neighbours, pose))
-        filtered = responses(difference.excess)
         added = np.sqrt(max((noise / difference.gain) ** 2 - (1.2 * self.settings.noise) ** 2, 0))
-        strength = self.variation.strength(filtered, spreads(filtered, self._surface_places), added) * np.float32(
-            sensitivity
-        )
+        strength = self._strength(difference.excess, added) * np.float32(sensitivity)
         found = find_marks(strength, difference, self.template, self.to_scene(pose), size, least)
         if (shade := abs(difference.shade) / self.settings.shade_limit) > least:
             whole = Polygons((np.clip(self.placed(self.outline, pose), 0, size),))
@@ -145,6 +144,19 @@ class GoldenPart:
         return Judgement(
             found, self.hidden_share(pose, size) <= self.settings.may_hide, (fault,) if fault else (), difference.gain
         )
+
+    def _strength(self, excess: Array, added_noise: float) -> Array:
+        """Wide filters would run a plain defect into its neighbours, so those are sought again without it."""
+        filtered = responses(excess)
+        grain = spreads(filtered, self._surface_places)
+        strength = self.variation.strength(filtered, grain, added_noise)
+        if strength.max() < _PLAIN:
+            return strength
+        finest = np.minimum(np.abs(filtered[0]) / self.variation.limits[0], cv2.resize(strength, self.template.size))
+        _, numbers = cv2.connectedComponents((finest > 0.7).view(np.uint8))
+        plain = grown((np.bincount(numbers[finest >= _PLAIN], minlength=numbers.max() + 1) > 0)[numbers], 1)
+        rest = self.variation.strength(responses(excess * ~plain[..., None]), grain, added_noise)
+        return np.where(plain[::2, ::2], strength, rest)
 
     def _blown_out(self, patch: Patch, gain: float) -> bool:
         places = self._surface_places[0]

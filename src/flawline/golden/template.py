@@ -121,8 +121,11 @@ class Template:
                 terms[:12] = np.linalg.solve(normal[:12, :12], target[:12] - normal[:12, 12] * terms[12])
             errors = np.minimum(basis @ terms, 255 / self.level) - seen
             trust = weights / (1 + np.square(errors / (3 * np.abs(errors).mean() * 0.7 + 0.005 * gain))) ** 2
-        on_part = basis[:, 6] > 0.5 * basis[:, 0]
-        shade = float((basis[on_part, 6:12] @ terms[6:12]).mean()) / gain if on_part.any() else 0.0
+        on_part, lit, shade = basis[:, 6] > 0.5 * taught, basis @ terms, 0.0
+        if on_part.any() and not on_part.all():
+            # Against a dark background, the background's own gain is too unsure to go by.
+            ground_gain = (lit[~on_part].mean() + 0.25 * gain) / (taught[~on_part].mean() + 0.25)
+            shade = float(lit[on_part].mean() - ground_gain * taught[on_part].mean()) / gain
         return terms * np.array([*[1] * 12, self.level]), gain, shade
 
     def difference(self, patch: Patch) -> Difference:

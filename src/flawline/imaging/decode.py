@@ -5,14 +5,14 @@ import io
 import os
 import stat
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 import cv2
 import numpy as np
-from PIL import BmpImagePlugin, JpegImagePlugin, PngImagePlugin, PpmImagePlugin, TiffImagePlugin
+from PIL import BmpImagePlugin, ImageFile, JpegImagePlugin, PngImagePlugin, PpmImagePlugin, TiffImagePlugin
 
 from flawline.core.errors import FlawlineError
 from flawline.core.files import write_file
@@ -26,24 +26,24 @@ MAX_PIXELS = 400_000_000
 MAX_FILE_BYTES = 2_000_000_000
 
 # Pillow reads only the headers. Its classes are used directly because Image.open has a lower, process-wide limit.
-_HEADER_READERS = {
+_HEADER_READERS: dict[tuple[bytes, ...], Callable[[BinaryIO], ImageFile.ImageFile]] = {
     (b"\x89P",): PngImagePlugin.PngImageFile,
     (b"\xff\xd8",): JpegImagePlugin.JpegImageFile,
     (b"BM",): BmpImagePlugin.BmpImageFile,
     (b"P",): PpmImagePlugin.PpmImageFile,
     (b"II", b"MM"): TiffImagePlugin.TiffImageFile,
 }
-_ORIENTATION_TAG = 274
+_ORIENTATION_TAG, _BITS_TAG = 274, 258
 _SAVE_AGAIN = "Copy or save the image again"
 
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    """The upright size, and whether the pixels are stored a quarter turn from it."""
+    """The upright size, and a TIFF's bits a sample."""
 
     width: int
     height: int
-    sideways: bool
+    bits: int
 
 
 def _parse_header(file: BinaryIO, name: object) -> Header:
@@ -54,17 +54,18 @@ def _parse_header(file: BinaryIO, name: object) -> Header:
             header = reader(file)
             width, height = header.size
             tiff = isinstance(header, TiffImagePlugin.TiffImageFile)
-            pages = tiff and getattr(header, "is_animated", False)
+            pages = getattr(header, "is_animated", False)
+            bits = np.max(header.tag_v2.get(_BITS_TAG, 1)) if tiff else 8  # type: ignore[attr-defined]
             # Pillow gives a TIFF's size upright already; asking a PNG that has no EXIF for it would decode the pixels.
             sideways = not tiff and "exif" in header.info and header.getexif().get(_ORIENTATION_TAG) in (5, 6, 7, 8)
         except (SyntaxError, OSError, ValueError, EOFError, struct.error):
             continue
         if pages:
-            raise FlawlineError(name, "is a TIFF with several pages", "Save each page as a file of its own")
+            raise FlawlineError(name, "has several pages or frames", "Save each as a file of its own")
         if width * height > MAX_PIXELS:
             cause = f"has {width}x{height} pixels, over the limit of {MAX_PIXELS // 10**6} megapixels"
             raise FlawlineError(name, cause, "Cut it into smaller images")
-        return Header(height, width, True) if sideways else Header(width, height, False)
+        return Header(height, width, int(bits)) if sideways else Header(width, height, int(bits))
     raise FlawlineError(name, "is not a readable PNG, JPEG, BMP, TIFF or PGM image", _SAVE_AGAIN)
 
 
@@ -116,7 +117,7 @@ def read_header(path: PathLike) -> Header:
 
 def decode_image(data: bytes, name: object) -> Image:
     """Return the pixels of an encoded image; `name` is for messages. Alpha is dropped."""
-    _parse_header(io.BytesIO(data), name)
+    header = _parse_header(io.BytesIO(data), name)
     try:
         # Unlike imread, imdecode refuses a cut-off JPEG; unlike IMREAD_UNCHANGED, these flags follow EXIF.
         image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
@@ -124,6 +125,8 @@ def decode_image(data: bytes, name: object) -> Image:
         image = None
     if image is None:
         raise FlawlineError(name, "is cut off or damaged", _SAVE_AGAIN)
+    if 8 < header.bits < 16:
+        image >>= 16 - header.bits  # OpenCV stretches packed samples to 16 bits.
     return _checked(cv2.cvtColor(image, cv2.COLOR_BGR2RGB, image) if image.ndim == 3 else image, name)
 
 

@@ -12,12 +12,13 @@ from flawline.core.types import Array, Image
 from flawline.imaging.light import displayable, to_grey
 
 _MOST_ERROR_PX = 1.0
+_FINEST_MM, _COARSEST_MM = 1e-7, 1000
 
 
 class Scale(Settings):
     """Either `mm_per_px` everywhere, or a lens and a plane from a checkerboard, for which it is the mean."""
 
-    mm_per_px: float = Field(gt=0)
+    mm_per_px: float = Field(ge=_FINEST_MM, le=_COARSEST_MM)
     image_size: tuple[PositiveInt, PositiveInt] | None = None
     """The only size at which it holds."""
     lens: tuple[float, float, float] | None = None
@@ -33,8 +34,8 @@ class Scale(Settings):
 
     @classmethod
     def uniform(cls, mm_per_px: float, image_size: tuple[int, int] | None = None) -> "Scale":
-        if not 0 < mm_per_px < np.inf:
-            raise FlawlineError(f"mm_per_px {mm_per_px}", "is not a size", "Give a number above 0")
+        if not _FINEST_MM <= mm_per_px <= _COARSEST_MM:
+            raise FlawlineError(f"mm_per_px {mm_per_px}", "is not the size of a pixel", "Give a number such as 0.05")
         return cls(mm_per_px=mm_per_px, image_size=image_size)
 
     def faults(self, size: tuple[int, int]) -> tuple[str, ...]:
@@ -67,8 +68,8 @@ def _rays(points: Array, lens: tuple[float, float, float], size: tuple[int, int]
 
 def calibrate(image: Image, square_mm: float, name: object = "the image") -> tuple[Scale, float]:
     """Return the scale from a photograph of a checkerboard on the parts' plane, and its RMS error in pixels."""
-    if not 0 < square_mm < np.inf:
-        raise FlawlineError(f"a square of {square_mm} mm", "is not a size", "Give a number above 0")
+    if not 0.001 <= square_mm <= 1000:
+        raise FlawlineError(f"a square of {square_mm} mm", "is not a size", "Give a number such as 5")
     grey = to_grey(displayable(image))
     size = grey.shape[1], grey.shape[0]
     flags = cv2.CALIB_CB_LARGER | cv2.CALIB_CB_ACCURACY | cv2.CALIB_CB_EXHAUSTIVE

@@ -35,9 +35,9 @@ def image_size(width: Any, height: Any) -> tuple[int, int] | None:
 
 
 def _name(label: Any) -> str:
-    if not isinstance(label, str | int) or not str(label).strip():
+    if not isinstance(label, str | int) or not (words := str(label).replace("\0", " ").split()):
         raise ValueError("a shape has no class")
-    return " ".join(str(label).split())
+    return " ".join(words)
 
 
 def _points(points: Any) -> Array:
