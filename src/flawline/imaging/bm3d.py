@@ -197,14 +197,25 @@ def _step(noisy: Array, guide: Array, sigma: float, wiener: bool, stride: int) -
     return np.divide(sums, weights, out=noisy.copy(), where=weights > 1e-5)
 
 
+def _both_steps(grey: Array, sigma: float, stride: int) -> Array:
+    height, width = grey.shape
+    noisy = np.pad(grey, ((_PAD, _PAD + -height % _SIDE), (_PAD, _PAD + -width % _SIDE)), "symmetric")
+    basic = _step(noisy, noisy, sigma, False, stride)
+    return _step(noisy, basic, max(sigma, 1e-3), True, stride)[_PAD : _PAD + height, _PAD : _PAD + width]
+
+
 def bm3d(grey: Image, sigma: float, *, quick: bool = False) -> Array:
     """Return a grey image with white noise of standard deviation `sigma` removed, as float32.
 
-    The first step thresholds the groups' spectra; the second Wiener-filters them, guided by the first.
-    `quick` takes a quarter of the reference blocks in both.
+    The first step thresholds the groups' spectra; the second Wiener-filters them, guided by the first. Blocks this
+    small leave blotches, so the lowest frequencies are taken from a copy denoised at half the size.
+    `quick` takes a quarter of the reference blocks.
     """
-    height, width = grey.shape
-    padding = (_PAD, _PAD + -height % _SIDE), (_PAD, _PAD + -width % _SIDE)
-    noisy = np.pad(grey.astype(np.float32), padding, "symmetric")
-    basic = _step(noisy, noisy, float(sigma), False, 1 + quick)
-    return _step(noisy, basic, max(float(sigma), 1e-3), True, 1 + quick)[_PAD : _PAD + height, _PAD : _PAD + width]
+    noisy, stride = grey.astype(np.float32), 1 + quick
+    fine = _both_steps(noisy, float(sigma), stride)
+
+    def halved(image: Array) -> Array:
+        return cv2.resize(np.pad(image, [(0, side % 2) for side in image.shape], "edge"), None, fx=0.5, fy=0.5)
+
+    blotches = cv2.GaussianBlur(_both_steps(halved(noisy), sigma / 2, stride) - halved(fine), (0, 0), 1)
+    return fine + cv2.resize(blotches, None, fx=2, fy=2)[: fine.shape[0], : fine.shape[1]]

@@ -58,7 +58,8 @@ def fuzzy_memberships(histogram: Array, clusters: int = 2, fuzziness: float = 2.
 
 def segment(grey: Image) -> Image:
     """Return 255 where a uint8 image belongs more to the brighter of two fuzzy clusters, and 0 elsewhere."""
-    centres, memberships = fuzzy_memberships(cv2.calcHist([grey], [0], None, [256], [0, 256]).ravel())
+    # With plain counts, both clusters would settle on a noisy background that fills nearly all of the image.
+    centres, memberships = fuzzy_memberships(np.sqrt(cv2.calcHist([grey], [0], None, [256], [0, 256]).ravel()))
     greys = np.arange(256)
     brighter = (greys > centres[0]) & ((greys > centres[1]) | (memberships[1] > memberships[0]))
     return cv2.LUT(grey, brighter.astype(np.uint8) * 255)
