@@ -19,6 +19,12 @@ WORTH_PROCESSES = 500
 """Threads share Python's lock, and processes take a second to start: from this many images, processes win."""
 _MOST_PROCESSES = 61
 """Windows allows no more."""
+_WORKER_SETTINGS = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would hand each image's buffers back to the system, and fault them in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": "30000000",
+    "MALLOC_TRIM_THRESHOLD_": "100000000",
+}
 _held: list[Inspector] = []
 
 
@@ -58,6 +64,8 @@ def local_workers(model: Inspector, images: int) -> Iterator[Workers]:
         with ThreadPoolExecutor(cores) as threads:
             yield Workers(threads, cores, lambda job: model.inspect(job.image, reference=job.reference))
     else:
+        for name, value in _WORKER_SETTINGS.items():
+            os.environ.setdefault(name, value)
         with ProcessPoolExecutor(
             min(cores, _MOST_PROCESSES), multiprocessing.get_context("spawn"), _start, (model,)
         ) as processes:
