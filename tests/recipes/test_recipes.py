@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import flawline
 from flawline import Defects, FlawlineError
+from flawline.core.boxes import intersections
 from flawline.core.decide import decide
 from flawline.core.records import from_record, to_record
 from flawline.core.rules import Limit, Rules
@@ -15,7 +16,7 @@ from flawline.imaging.decode import write_image
 from flawline.recipes.recipe import _combined
 from flawline.recipes.zones import Zone, with_zones
 from flawline.samples.ceramic import render_ceramic
-from flawline.samples.drawing import circle, fill
+from flawline.samples.drawing import circle, fill, photograph
 from flawline.samples.metal import HOLES
 
 SCALE = "[scale]\nmm_per_px = 0.1\nimage_size = [640, 480]\n"
@@ -199,17 +200,18 @@ def test_a_named_defect_absorbs_its_double_but_not_a_crack_through_it():
 
 
 def test_a_detector_names_what_it_knows_and_a_taught_model_catches_the_rest(detector_file, tmp_path):
-    good = [render_ceramic(np.random.default_rng(seed), 0)[0] for seed in range(12)]
+    seed = next(n for n in range(50) if render_ceramic(np.random.default_rng(n), 1)[1].labels[0] == "impurity")
+    (clean, _), (image, truth) = (render_ceramic(np.random.default_rng(seed), count) for count in (0, 1))
+    # Random weights tell little apart, so the good images are all of this one glaze.
+    good = [photograph(np.random.default_rng(n), clean, 1.5, 0.1) for n in range(6)]
     flawline.teach(good, method="appearance", weights="random").save(tmp_path / "good.flaw")
     (tmp_path / "r.toml").write_text(f"models = ['good.flaw', '{detector_file}']")
-    image, truth = next(
-        own for seed in range(50) if (own := render_ceramic(np.random.default_rng(seed), 1))[1].labels[0] == "impurity"
-    )
     x = 60 if truth.boxes[0, 0] > 320 else 480
     image[100:400, x : x + 100] += np.random.default_rng(0).integers(25, size=(300, 100), dtype=np.uint8)
     write_image(tmp_path / "a.png", image)
-    result = flawline.load(tmp_path / "r.toml").inspect(tmp_path / "a.png")
-    assert {"impurity", "anomaly"} <= set(result.defects.labels)
+    found = flawline.load(tmp_path / "r.toml").inspect(tmp_path / "a.png").defects
+    assert intersections(found[found.labels == "impurity"].boxes, truth.boxes).any()
+    assert intersections(found[found.labels == "anomaly"].boxes, np.array([(x, 100, x + 100, 400)])).any()
 
 
 def test_a_stored_result_is_judged_again_under_other_rules(plate_model, plates):
