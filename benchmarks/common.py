@@ -2,11 +2,15 @@
 
 import argparse
 import json
+import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import httpx
 
 from flawline.core.progress import Progress
 
@@ -46,3 +50,28 @@ def ask_peer(python: Path, script: str, *words: object) -> dict:
     """Run a script of peers/ in the peer's own environment, and return the JSON on its last line."""
     command = [python, Path(__file__).parent / "peers" / script, *map(str, words)]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()[-1])
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def station(model, work, config=""):
+    (work / "s.toml").write_text(f"port = {(port := free_port())}\n{config}")
+    process = subprocess.Popen(
+        [sys.executable, "-m", "flawline", "serve", model, "--config", work / "s.toml"],
+        stderr=subprocess.DEVNULL,
+    )
+    try:
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client:
+            while process.poll() is None:
+                with suppress(httpx.TransportError):
+                    if client.get("/ready").is_success:
+                        break
+                time.sleep(0.1)
+            yield client, process
+    finally:
+        process.kill()
+        process.wait()

@@ -16,7 +16,7 @@ from flawline.datasets.read import read_dataset
 from flawline.evaluation.metrics import measure
 from flawline.imaging.decode import read_image
 
-LIGHTS = {"as taken": (1, 1), "x0.5": (0.5, 1), "x1.5": (1.5, 1), "gamma 0.7": (1, 0.7), "gamma 1.4": (1, 1.4)}
+LIGHTS = {f"x{gain}": (gain, 1) for gain in (0.5, 0.75, 1, 1.25, 1.5)} | {"gamma 0.7": (1, 0.7), "gamma 1.4": (1, 1.4)}
 
 
 def under_other_light(model_file, samples):
@@ -27,18 +27,18 @@ def under_other_light(model_file, samples):
         print(f"  {name}: F {figures.f:.3f}, mAP {figures.map:.3f}, {figures.errors} errors")
 
 
-def yolo(python, folder, work, minutes):
+def yolo(python, train, samples, work, minutes, size):
     """YOLO11n from scratch, for the same time on the same images, scored by the same code."""
     if not (work / "data.yaml").exists():
-        export(read_dataset(folder / "train.json").samples, "yolo", work)
-    samples = read_dataset(folder / "test.json").samples
+        export(train, "yolo", work)
     (work / "test.json").write_text(json.dumps([str(sample.image) for sample in samples]))
-    found = [Defects(*own) for own in ask_peer(python, "yolo_train.py", work.resolve(), minutes)]
+    found = [Defects(*own) for own in ask_peer(python, "yolo_train.py", work.resolve(), minutes, size)]
     figures = [
         measure(samples, [decide(own, (), Rules(min_score=at)) for own in found]) for at in np.arange(0.05, 0.9, 0.05)
     ]
     print(
-        f"  YOLO11n from scratch: mAP {figures[0].map:.3f}, F at its best threshold {max(own.f for own in figures):.3f}"
+        f"  YOLO11n from scratch at {size} px: mAP {figures[0].map:.3f},",
+        f"F at its best threshold {max(own.f for own in figures):.3f}",
     )
 
 
@@ -50,11 +50,13 @@ if __name__ == "__main__":
     parser.add_argument("--reference", action="store_true", help="use the good twins in reference/")
     parser.add_argument("--light", action="store_true", help="also score under other gains and gammas")
     parser.add_argument("--peer", type=Path, help="train YOLO11n instead, with this Python")
+    parser.add_argument("--peer-size", type=int, default=320, help="at 640 it manages under two epochs of deeppcb")
     options = parser.parse_args()
     folder, model = options.data / options.name, options.work / f"{options.name}{'-twins' * options.reference}.flaw"
     print(model.stem)
     if options.peer:
-        yolo(options.peer, folder, options.work / f"{options.name}-yolo", options.minutes)
+        train, test = (read_dataset(folder / f"{split}.json").samples for split in ("train", "test"))
+        yolo(options.peer, train, test, options.work / f"{options.name}-yolo", options.minutes, options.peer_size)
         raise SystemExit
     twins = ("--reference", folder / "reference") * options.reference
     _, seconds, memory = flawline_command(

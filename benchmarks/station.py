@@ -1,49 +1,21 @@
 """The station on loopback: the time it adds, kills under load, a soak, and history with a million records."""
 
-import socket
 import sqlite3
-import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import cv2
 import httpx
 import numpy as np
 import psutil
-from common import arguments, least_ms
+from common import arguments, free_port, least_ms, station
 from pymodbus.client import ModbusTcpClient
 
 import flawline
 from flawline.samples.metal import render_bracket
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-@contextmanager
-def station(work, config=""):
-    (work / "s.toml").write_text(f"port = {(port := free_port())}\n{config}")
-    process = subprocess.Popen(
-        [sys.executable, "-m", "flawline", "serve", work / "m.flaw", "--config", work / "s.toml"],
-        stderr=subprocess.DEVNULL,
-    )
-    try:
-        with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client:
-            while process.poll() is None:
-                with suppress(httpx.TransportError):
-                    if client.get("/ready").is_success:
-                        break
-                time.sleep(0.1)
-            yield client, process
-    finally:
-        process.kill()
-        process.wait()
 
 
 def parts(work, shrink=1):
@@ -82,7 +54,7 @@ def latency(work):
         writer.release()
         config = "[video]\nsource = 'v.avi'\ntrigger = 'software'\n"
         config += f"[plc]\nport = {(port := free_port())}\ndeadline_ms = 9000"
-        with station(work, config) as (client, _), ModbusTcpClient("127.0.0.1", port=port) as plc:
+        with station(work / "m.flaw", work, config) as (client, _), ModbusTcpClient("127.0.0.1", port=port) as plc:
             content, added, waits = encoded(image), [], []
             for _ in range(count):
                 start = time.perf_counter()
@@ -111,13 +83,13 @@ def kills(work):
                 answers.append(send(client, contents[number % 2]))
 
     for turn in range(20):
-        with station(work) as (client, process), ThreadPoolExecutor(4) as pool:
+        with station(work / "m.flaw", work) as (client, process), ThreadPoolExecutor(4) as pool:
             loads = [pool.submit(load, client, number) for number in range(4)]
             time.sleep(0.5 + 0.02 * turn)
             process.kill()
             for own in loads:
                 own.result()
-    with station(work) as (client, _):
+    with station(work / "m.flaw", work) as (client, _):
         lost = sum(client.get(f"/api/results/{answer['id']}").json() != answer for answer in answers)
     print(f"killed 20 times under four clients: {lost} of {len(answers)} answered results are lost", flush=True)
 
@@ -125,7 +97,7 @@ def kills(work):
 def soak(work, count=100_000):
     """The images are 160x120, so that the soak takes minutes."""
     contents, memory = list(map(encoded, parts(work, 4))), []
-    with station(work, "image_budget_mb = 20") as (client, process), ThreadPoolExecutor(2) as pool:
+    with station(work / "m.flaw", work, "image_budget_mb = 20") as (client, process), ThreadPoolExecutor(2) as pool:
 
         def is_right(number):
             answer = send(client, contents[number % 10 == 0], str(number))
@@ -146,7 +118,7 @@ def soak(work, count=100_000):
                 "INSERT INTO labels SELECT label, verdict, id + ? FROM labels WHERE id <= ?", (copy * count, count)
             )
             database.commit()
-    with station(work) as (client, _):
+    with station(work / "m.flaw", work) as (client, _):
         filters = (
             "",
             "verdict=ng",

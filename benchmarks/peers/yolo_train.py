@@ -12,7 +12,7 @@ import yaml
 from ultralytics import YOLO, settings
 from ultralytics.data import utils
 
-folder, minutes = Path(sys.argv[1]), float(sys.argv[2])
+folder, minutes, size = Path(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3])
 os.chdir(folder)
 settings.update(sync=False)
 utils.check_font = lambda *_: None  # It would download one, for plots that are switched off.
@@ -22,7 +22,6 @@ Path("val.txt").write_text(str(min((folder / "images").iterdir())))
 Path("peer.yaml").write_text(yaml.safe_dump(data | {"path": str(folder), "val": "val.txt"}))
 model = YOLO("yolo11n.yaml")
 model.add_callback("on_train_start", lambda _: torch.set_num_threads(os.cpu_count()))
-size = int(os.environ.get("YOLO_SIZE", 640))
 model.train(
     data="peer.yaml",
     time=minutes / 60,

@@ -66,7 +66,7 @@ def test_add_takes_in_a_rejected_image_through_the_saved_model(cli, taught, tmp_
 
 def test_a_known_bad_image_lowers_the_limit_and_a_region_narrows_the_view():
     images, options = [fabric(seed) for seed in range(6)], {"method": "appearance", "weights": "random"}
-    faint = fabric(30, stain=12)
+    faint = fabric(30, stain=4)
     assert [flawline.teach(images, bad=bad, **options).inspect(faint).verdict for bad in ((), [faint])] == ["ok", "ng"]
     right = flawline.teach(images, roi=(200, 0, 56, 192), **options)
     assert [right.inspect(image).verdict for image in (fabric(31, stain=60), fabric(31, (300, 192)))] == ["ok", "error"]

@@ -1,13 +1,13 @@
 """The appearance model: its settings, and one inspection from pixels to findings."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import cv2
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import Field
 
-from flawline.appearance.features import LEVELS, Eyes
+from flawline.appearance.evidence import Knowledge, Limits, strength_map
+from flawline.appearance.features import Eyes
 from flawline.appearance.memory import Memory
 from flawline.core.defects import Defects, score_of, strength_of
 from flawline.core.inspection import Findings
@@ -16,18 +16,20 @@ from flawline.imaging.frames import FrameLimits, frame_stats
 from flawline.imaging.inspector import Model, ModelSettings
 from flawline.imaging.regions import regions_above
 from flawline.modelfile.archive import ModelFile
+from flawline.modelfile.runtime import open_graph
 
 ANOMALY = "anomaly"
-_NEAR_MISS = 0.85
-_CORE = 0.7
+_MEMORIES = "coarse", "whole", "excused"
+_NEAR_MISS = 0.75
+"""A defect is followed down to this share of the limit, or a fading crack would be measured by its darkest piece."""
+_CORE = 0.6
 """A patch sees well beyond its own cell, so a defect's box holds only the cells that reach this share of its peak."""
 
 
 class AppearanceSettings(ModelSettings):
     zoom: float = Field(1.0, gt=0, le=4)
     frame: FrameLimits
-    limits: tuple[PositiveFloat, ...] = Field(min_length=LEVELS, max_length=LEVELS)
-    """For each level, the distance beyond which a patch is a defect."""
+    limits: Limits
 
 
 class AppearanceModel(Model):
@@ -35,51 +37,36 @@ class AppearanceModel(Model):
     labels = (ANOMALY,)
     settings: AppearanceSettings
 
-    def __init__(
-        self, settings: AppearanceSettings, eyes: Eyes, memories: Sequence[Memory], provenance: dict[str, Any]
-    ) -> None:
+    def __init__(self, settings: AppearanceSettings, knowledge: Knowledge, provenance: dict[str, Any]) -> None:
         super().__init__(settings, provenance)
-        self.eyes, self.memories = eyes, memories
+        self.knowledge, self.eyes = knowledge, knowledge.eyes
 
     @classmethod
     def from_file(cls, file: ModelFile, threads: int | None = None) -> "AppearanceModel":
-        names = ("centre", "axes", "patches")
         memories = [
-            Memory(*(file.arrays[f"{name}{level}"].astype(np.float32) for name in names)) for level in range(LEVELS)
+            Memory(*(file.arrays[f"{memory}.{name}"].astype(np.float32) for name in ("centre", "axes", "patches")))
+            for memory in _MEMORIES
         ]
         settings, region = AppearanceSettings.model_validate(file.settings), file.arrays.get("region")
-        model = cls(
-            settings,
-            Eyes(file.graphs, settings.zoom, settings.grey_map.exposure, region, threads),
-            memories,
-            file.provenance,
-        )
+        eyes = Eyes(file.graphs, settings.zoom, settings.grey_map.exposure, region, threads)
+        model = cls(settings, Knowledge(eyes, open_graph(file.graphs["critic"], threads), *memories), file.provenance)
         # A trial shows now, and not on the line, whether the members fit each other.
         model.strength(settings.grey_map.apply(np.zeros((64, 64) if region is None else region.shape, np.uint8)), 1)
+        if len(model.knowledge.excused.patches):
+            model.knowledge.is_excused(model.knowledge.excused.centre[None])
         return model
 
     def _members(self) -> tuple[dict[str, bytes], dict[str, Any]]:
         arrays = {
-            f"{name}{level}": array
-            for level, memory in enumerate(self.memories)
-            for name, array in vars(memory).items()
+            f"{memory}.{name}": array
+            for memory in _MEMORIES
+            for name, array in vars(getattr(self.knowledge, memory)).items()
         }
         return self.eyes.graphs, arrays | ({} if self.eyes.region is None else {"region": self.eyes.region})
 
     def strength(self, working: Image, exposure: float) -> Array:
-        """Return a map, on the finest level's cells, of how many times its limit each place is.
-
-        Levels agree better on where a defect is than any one alone, so the map has the shape of their mean,
-        raised to the highest of them around it.
-        """
-        levels = self.eyes.maps(self.memories, self.eyes.shapes(working), self.eyes.look(working, exposure))
-        *maps, whole = (own / limit for own, limit in zip(levels, self.settings.limits, strict=True))
-        size = maps[0].shape[::-1]
-        highest = np.max([_resized(own, size) for own in maps], axis=0)
-        mean = np.mean([cv2.resize(own, size, interpolation=cv2.INTER_LINEAR) for own in maps], axis=0)
-        around = np.ones((max(3, max(size) // 8) | 1,) * 2, np.uint8)
-        strength = mean * cv2.dilate(highest, around) / np.maximum(cv2.dilate(mean, around), 1e-9)
-        return strength * np.maximum(whole, highest.max()) / max(strength.max(), 1e-9)
+        limits = self.settings.limits
+        return strength_map(self.knowledge.maps(working, exposure, limits.usual), limits)
 
     def find(self, image: Image, reference: Image | None = None, least_score: float | None = None) -> Findings:
         if (region := self.eyes.region) is not None and region.shape != image.shape[:2]:
@@ -95,18 +82,14 @@ class AppearanceModel(Model):
         if not np.isfinite(strength).all():
             return Findings(faults=("the model's scores are not numbers",))
         least = strength_of(self.rules.min_score if least_score is None else least_score)
-        # Near misses are sought apart, so that they do not run two defects together.
-        near = regions_above(strength, min(_NEAR_MISS * least, strength.max()))
         rows, columns = self.eyes.window(image)
         cell = np.array([columns.stop - columns.start, rows.stop - rows.start]) / strength.shape[::-1]
         boxes, scores = [], []
-        for x, y, pixels, peak in (*regions_above(strength, least), *(own for own in near if own.peak < least)):
-            core = pixels & (strength[y : y + len(pixels), x : x + pixels.shape[1]] >= _CORE * peak)
+        for x, y, pixels, peak in regions_above(strength, min(_NEAR_MISS * least, strength.max())):
+            core = pixels & (strength[y : y + len(pixels), x : x + pixels.shape[1]] >= min(_CORE * peak, 2 * least))
             left, top, width, height = cv2.boundingRect(core.astype(np.uint8))
-            boxes.append(
-                (np.array([(left, top), (left + width, top + height)]) + np.array((x, y))) * cell
-                + (columns.start, rows.start)
-            )
+            corners = np.array([(left - 0.5, top - 0.5), (left + width + 0.5, top + height + 0.5)]) + np.array((x, y))
+            boxes.append(np.clip(corners, 0, strength.shape[::-1]) * cell + (columns.start, rows.start))
             scores.append(score_of(peak))
         before, after = np.round(
             [(rows.start, columns.start), np.subtract(image.shape[:2], (rows.stop, columns.stop))] / cell[::-1]

@@ -1,6 +1,7 @@
 """Geometry of half-open x0, y0, x1, y1 boxes, and of points."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -41,3 +42,8 @@ def turned(points: Array, turn: float) -> Array:
     """Return x, y points turned about the origin by radians, clockwise on screen."""
     cos, sin = math.cos(turn), math.sin(turn)
     return points @ np.array([[cos, sin], [-sin, cos]])
+
+
+def whole_pixels(box: Sequence[float]) -> tuple[int, int, int, int]:
+    """Return the smallest box of whole pixels around one."""
+    return math.floor(box[0]), math.floor(box[1]), math.ceil(box[2]), math.ceil(box[3])

@@ -2,10 +2,11 @@
 
 import os
 import secrets
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from flawline.core.errors import FlawlineError
 from flawline.core.types import PathLike
@@ -66,3 +67,11 @@ def read_settings_text(path: Path) -> str:
         raise FlawlineError(path, "is not UTF-8 text", "Save it as UTF-8") from error
     except OSError as error:
         raise FlawlineError(path, f"cannot be read ({error.strerror})", "Check the path") from error
+
+
+def parse_toml(text: str, name: object) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        remedy = "Correct it; a Windows path needs 'single quotes'"
+        raise FlawlineError(name, f"is not valid TOML ({error})", remedy) from error

@@ -18,12 +18,11 @@ from flawline.core.sample import Sample
 from flawline.core.types import Array
 from flawline.datasets.copies import alike_by_look, alike_by_name, fingerprint, join
 from flawline.datasets.dataset import Dataset, Problem
-from flawline.datasets.splits import group_of
+from flawline.datasets.splits import RARE_PARTS, group_of
 from flawline.imaging.decode import read_image
 
 _OVERHANG = 2.0
 """Tools round differently, so a box may overhang its image by this many pixels unremarked."""
-_RARE_PARTS = 5
 
 
 class _Look(NamedTuple):
@@ -164,7 +163,7 @@ def _class_problems(dataset: Dataset, usable: Sequence[Sample]) -> Iterator[Prob
             )
     parts = Counter(label for label, _ in {(label, s.group) for s in usable for label in s.defects.labels})
     for label, count in sorted(parts.items()):
-        if count < _RARE_PARTS:
+        if count < RARE_PARTS:
             yield Problem(
-                "rare class", label, f"is on only {count} parts, too few to score. Label at least {_RARE_PARTS}"
+                "rare class", label, f"is on only {count} parts, too few to score. Label at least {RARE_PARTS}"
             )

@@ -1,13 +1,13 @@
 """Choosing the scales, and the anchors, at which a detector looks at a data set."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from flawline.core.boxes import box_areas, box_sides
+from flawline.core.boxes import box_areas, box_sides, whole_pixels
 from flawline.core.defects import Defects
-from flawline.core.masks import Mask, Polygons
+from flawline.core.masks import Mask, Polygons, mask_pixels
 from flawline.core.types import Array, Boxes
 from flawline.datasets.anchors import cluster_aspect_ratios, cluster_sizes
 
@@ -17,6 +17,8 @@ LONGEST = 112
 """The longest side, in a level's own pixels, of a box that the level answers for."""
 _LEVEL_STEP = 3
 _SHORTEST = 0.75 * LONGEST / _LEVEL_STEP
+_BROAD = 40
+_MEASURED = 40
 _SCALES = (1.0, 2 / 3, 1 / 2, 1 / 3, 1 / 4, 1 / 6, 1 / 8)
 
 
@@ -32,6 +34,8 @@ class Layout:
     crop: int = CROP
     chained: tuple[str, ...] = ()
     """The classes with long defects of known shape, which are learned as chains too."""
+    broad: Mapping[str, float] = field(default_factory=dict)
+    """Those of them that are patches and not lines, with the root of a small patch's area. All scales see these."""
 
     def describe(self) -> str:
         def listed(values: Sequence[float]) -> str:
@@ -81,6 +85,16 @@ def choose_scales(defects: Defects, chained: Sequence[str] = (), twin: bool = Fa
     return tuple(scales)
 
 
+def _broad_classes(long: Defects, chained: Sequence[str], scale: float) -> dict[str, float]:
+    broad = {}
+    for name in chained:
+        own = long[long.labels == name][:_MEASURED]
+        areas = np.array([mask_pixels(one.mask, *whole_pixels(one.box)).sum() for one in own if one.mask])
+        if np.median(areas / box_sides(own.boxes).max(1)) * scale > _BROAD:
+            broad[name] = float(np.sqrt(np.percentile(areas, 10)))
+    return broad
+
+
 def choose_layout(defects: Defects, scales: tuple[float, ...] | None = None, twin: bool = False) -> Layout:
     """Return the layout for a data set's labelled defects, all in one table."""
     finest = (scales or choose_scales(defects, (), twin))[0]
@@ -90,7 +104,12 @@ def choose_layout(defects: Defects, scales: tuple[float, ...] | None = None, twi
             name for name in set(long.labels) if (long.labels == name).sum() >= 0.05 * (defects.labels == name).sum()
         )
     )
-    scales = scales or choose_scales(defects, chained, twin)
+    broad = _broad_classes(long, chained, finest)
+    if scales is None:
+        scales = choose_scales(defects, chained, twin)
+        # From inside a large patch nothing looks amiss: some level must see its outline whole.
+        while broad and (len(scales) == 1 or max(broad.values()) * scales[-1] > LONGEST):
+            scales = (*scales, scales[-1] / _LEVEL_STEP)
     levels = [defects.boxes * scale for scale in scales]
     boxes = np.concatenate([boxes[level_fit(boxes, level) <= 1] for level, boxes in enumerate(levels)])
     boxes = boxes if len(boxes) else levels[-1]
@@ -101,4 +120,4 @@ def choose_layout(defects: Defects, scales: tuple[float, ...] | None = None, twi
     ratios = cluster_aspect_ratios(np.concatenate([boxes, boxes[:, [1, 0, 3, 2]]]) if transpose else boxes)
     # Smaller crops show more defects for the same work.
     crop = _SMALL_CROP if np.percentile(sides.max(1), 99) * scales[0] < _SMALL_CROP / 2 else CROP
-    return Layout(scales, tuple(ratios.tolist()), tuple(cluster_sizes(boxes).tolist()), transpose, crop, chained)
+    return Layout(scales, tuple(ratios.tolist()), tuple(cluster_sizes(boxes).tolist()), transpose, crop, chained, broad)

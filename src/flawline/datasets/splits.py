@@ -7,6 +7,7 @@ import numpy as np
 
 from flawline.core.sample import Sample
 
+RARE_PARTS = 5
 _SHARE = 0.15
 _MOST_PARTS = 100
 """More validation parts than this would cost more training time than they add in certainty."""
@@ -19,7 +20,8 @@ def group_of(sample: Sample) -> str:
 def hold_out(samples: Sequence[Sample], seed: int = 0) -> tuple[list[Sample], list[Sample]]:
     """Return training and validation samples that share no physical part.
 
-    Each class, and the good parts, give their share of parts, but no class gives up its last one.
+    Each class, and the good parts, give their share of parts, but no class gives up its last one. A rare class
+    gives none unless all are rare: one part would measure little, and teach much.
     """
     kinds: defaultdict[str, set[str]] = defaultdict(set)
     for sample in samples:
@@ -30,9 +32,13 @@ def hold_out(samples: Sequence[Sample], seed: int = 0) -> tuple[list[Sample], li
     order = [groups[index] for index in np.random.default_rng(seed).permutation(len(groups))]
     held: set[str] = set()
     counts: Counter[str] = Counter()
+    commonest = max(
+        (kind for kind in sorted(totals) if kind.startswith("class ")), key=totals.__getitem__, default=None
+    )
     for kind in sorted(totals, key=lambda kind: (totals[kind], kind)):
+        rare = kind.startswith("class ") and kind != commonest and totals[kind] < RARE_PARTS
         for group in order:
-            if counts[kind] >= max(1, round(share * totals[kind])):
+            if rare or counts[kind] >= max(1, round(share * totals[kind])):
                 break
             if kind in kinds[group] and group not in held and all(totals[k] - counts[k] > 1 for k in kinds[group]):
                 held.add(group)

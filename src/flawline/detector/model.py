@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
 from flawline.core.boxes import box_centres, box_sides, clip_boxes
 from flawline.core.defects import Defects
@@ -12,7 +12,7 @@ from flawline.core.errors import FlawlineError
 from flawline.core.inspection import Findings
 from flawline.core.types import Array, Image
 from flawline.detector.golden_image import golden_image
-from flawline.detector.readings import LINK, candidates_of, joined_chains
+from flawline.detector.readings import LINK, LinkMap, candidates_of, joined_chains
 from flawline.imaging.frames import FrameLimits, frame_stats
 from flawline.imaging.inspector import Model, ModelSettings
 from flawline.imaging.likeness import UNLIKE, signature_distances, signature_of
@@ -32,6 +32,7 @@ class DetectorSettings(ModelSettings):
     crop: int = Field(ge=GRID, le=TILE, multiple_of=GRID)
     """The side of the training crops; smaller inputs are padded to it, as they were in training."""
     chained: tuple[str, ...] = ()
+    broad: dict[str, PositiveFloat] = Field(default_factory=dict)
     twin: bool = False
     """Whether each image comes with a good twin, or is laid over a golden image."""
     frame: FrameLimits
@@ -98,7 +99,7 @@ class Detector(Model):
     def scan(self, stacked: Image, exposure: float, least_score: float | None = None) -> tuple[Defects, Array]:
         """Return the candidates in a stacked working image, and the frame's signature."""
         height, width = stacked.shape[:2]
-        found, signatures, weights = [], [], []
+        found, signatures, weights, maps = [], [], [], []
         for level, image in enumerate(pyramid(stacked, self.settings.scales)):
             stretch = np.array((width / image.shape[1], height / image.shape[0]) * 2)
             links = np.zeros((len(self._chained), -(-image.shape[0] // LINK), -(-image.shape[1] // LINK)), np.float32)
@@ -114,13 +115,13 @@ class Detector(Model):
                 if level == 0:
                     signatures.append(signature)
                     weights.append(planes.size)
-                    if len(links):
-                        links[:, y.cells(LINK), x.cells(LINK)] = tile_links[
-                            :, y.cells(LINK, y.start), x.cells(LINK, x.start)
-                        ]
-            if level == 0 and len(links):
-                boxes, scores = joined_chains(links, stretch * LINK)
-                found.append((clip_boxes(boxes, width, height), scores @ self._chained))
+                if len(links):
+                    rows, columns = y.cells(LINK, y.start), x.cells(LINK, x.start)
+                    links[:, y.cells(LINK), x.cells(LINK)] = tile_links[:, rows, columns]
+            maps.append(LinkMap(links, stretch * LINK))
+        if self.settings.chained:
+            boxes, scores = joined_chains(maps, [self.settings.broad.get(name) for name in self.settings.chained])
+            found.append((clip_boxes(boxes, width, height), scores @ self._chained))
         boxes, scores = map(np.concatenate, zip(*found, strict=True))
         signature = signature_of(np.average(signatures, 0, weights), stacked, exposure)
         least = self.rules.min_score if least_score is None else least_score

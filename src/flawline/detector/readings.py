@@ -1,5 +1,8 @@
 """From the network's outputs to candidates. R regions, K classes."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
@@ -14,26 +17,45 @@ _LEAST_CHAIN = 80
 _NEAR_MISS = 0.02
 
 
-def joined_chains(links: Array, stretch: Array) -> tuple[Boxes, Array]:
-    """Return the boxes and (R, C) scores of the chains in (C, h, w) link scores, with `stretch` pixels to a link.
+class LinkMap(NamedTuple):
+    scores: Array
+    """(C, h, w), for C chained classes."""
+    stretch: Array
+    """The image's pixels to a link: x, y, x, y."""
 
-    Links up to two apart are joined. A short chain counts for less: small defects are the regions' to find.
+
+def _on_all_levels(maps: Sequence[LinkMap], kind: int) -> Array:
+    """Return the mean of the finest level's scores, which know the texture, and the others', which know the outline."""
+    finest, *others = maps
+    size = finest.scores.shape[:0:-1]
+    enlarged = []
+    for other in others:
+        zoom = other.stretch[:2] / finest.stretch[:2]
+        matrix = np.column_stack([np.diag(zoom), (zoom - 1) / 2])
+        enlarged.append(cv2.warpAffine(other.scores[kind], matrix, size, borderMode=cv2.BORDER_REPLICATE))
+    return (finest.scores[kind] + np.max(enlarged, 0)) / 2 if others else finest.scores[kind]
+
+
+def joined_chains(maps: Sequence[LinkMap], breadths: Sequence[float | None]) -> tuple[Boxes, Array]:
+    """Return the boxes and (R, C) scores of the chains in each level's links. A slender class has no breadth.
+
+    Links up to two apart are joined. A chain that is small for its class counts for less: small defects are the
+    regions' to find.
     """
-    boxes, scores = [], []
-    for kind, own in enumerate(links):
+    boxes, scores, stretch = [], [], maps[0].stretch
+    for kind, breadth in enumerate(breadths):
+        own = _on_all_levels(maps, kind) if breadth else maps[0].scores[kind]
         if own.max() < _LINKED:
             continue
         linked = (own >= _LINKED).astype(np.uint8)
         bridged = cv2.morphologyEx(linked, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
         count, numbers, stats, _ = cv2.connectedComponentsWithStats(bridged)
         chain, strength = numbers[linked > 0], own[linked > 0]
-        weights = np.bincount(chain, strength**2, count) + 1e-9
-        sure = (
-            np.bincount(chain, strength**3, count) / weights * np.minimum(stats[:, 2:4].max(1) * LINK / _LEAST_CHAIN, 1)
-        )
+        sure = np.bincount(chain, strength**3, count) / (np.bincount(chain, strength**2, count) + 1e-9)
+        size = np.sqrt(stats[:, 4]) * stretch[0] / breadth if breadth else stats[:, 2:4].max(1) * LINK / _LEAST_CHAIN
         boxes.append(np.hstack([stats[1:, :2], stats[1:, :2] + stats[1:, 2:4]]) * stretch)
-        scores.append(sure[1:, None] * (np.arange(len(links)) == kind))
-    return np.vstack([np.zeros((0, 4)), *boxes]), np.vstack([np.zeros((0, len(links))), *scores])
+        scores.append((sure * np.minimum(size, 1))[1:, None] * (np.arange(len(breadths)) == kind))
+    return np.vstack([np.zeros((0, 4)), *boxes]), np.vstack([np.zeros((0, len(breadths))), *scores])
 
 
 def candidates_of(boxes: Boxes, scores: Array, names: Array, least: float) -> Defects:

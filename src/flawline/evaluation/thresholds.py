@@ -48,6 +48,8 @@ def choose_threshold(samples: Sequence[Sample], candidates: Sequence[Defects]) -
     weights = np.random.default_rng(0).exponential(size=(_RESAMPLINGS, parts.max() + 1))[:, parts]
     hits, boxed, caught, bad, refused, good = np.tensordot(weights, rows, 1).swapaxes(0, 1)
     merit = 2 * hits / (boxed + 1e-9) + caught / (bad + 1e-9) - 0.5 * refused / (good + 1e-9)
+    # The merit is flat around its peak, where noise would decide. Calibrated scores have their best F near one half.
+    merit -= 0.4 * (_GRID - 0.5) ** 2
     return round(float(_GRID[merit.argmax(1)].mean()), 2)
 
 

@@ -18,7 +18,7 @@ from flawline.golden.marks import LABELS, STRAY
 from flawline.golden.part import GoldenPart, Judgement, PartSettings
 from flawline.golden.strays import Leftover, leftover
 from flawline.imaging.decode import read_image
-from flawline.imaging.frames import frame_stats
+from flawline.imaging.frames import BLOWN_OUT, DARK, frame_stats
 from flawline.imaging.inspector import Model, ModelSettings
 from flawline.imaging.light import noise_level, to_grey
 from flawline.locate.locator import LEAST_SCORE, pyramid
@@ -142,9 +142,9 @@ class GoldenModel(Model):
         frame, template = frame_stats(grey), self.variants[0].template
         ground = template.tones[1] if template.solid.any() else template.level
         if frame.exposure <= max(0.25 * min(ground, template.level), 0.5):
-            return ("the frame is black or far too dark: check the light and the exposure",)
+            return (DARK,)
         if frame.clipped > 0.9 and ground < 245:
-            return ("the frame is blown out: check the light and the exposure",)
+            return (BLOWN_OUT,)
         return ()
 
 

@@ -17,6 +17,7 @@ from flawline.core.types import Array, Image
 from flawline.golden.marks import SHADE, find_marks
 from flawline.golden.template import Patch, Template, cut_patch, grey_of
 from flawline.golden.variation import NOISE_SIGMAS, Variation, noise_gains, responses, sample_places, spreads
+from flawline.imaging.frames import BLOWN_OUT, BLURRED, DARK
 from flawline.imaging.silhouette import grown
 from flawline.locate.locator import Locator, pose_matrix
 
@@ -134,11 +135,11 @@ class GoldenPart:
             found = Defects.concatenate([found, Defects([mask_box(whole)], [SHADE], [score_of(shade)], [whole])])
         fault = None
         if difference.gain < _LEAST_GAIN:
-            fault = "the frame is far too dark: check the light and the exposure"
+            fault = DARK
         elif self._blown_out(patch, difference.gain):
-            fault = "the frame is blown out: check the light and the exposure"
+            fault = BLOWN_OUT
         elif sharpness(self.locator, levels, pose) < _LEAST_SHARPNESS * self.settings.sharpness:
-            fault = "the frame is badly blurred: check the focus and the exposure time"
+            fault = BLURRED
         elif NOISE_SIGMAS * added * noise_gains()[0] > _MOST_NOISE * max(self.template.level, 128):
             fault = "the frame is too noisy: check the light and the camera's gain"
         return Judgement(

@@ -10,6 +10,9 @@ from flawline.core.settings import Settings
 from flawline.core.types import Image
 from flawline.imaging.light import exposure, sparse, to_grey
 
+DARK = "the frame is black or far too dark: check the light and the exposure"
+BLOWN_OUT = "the frame is blown out: check the light and the exposure"
+BLURRED = "the frame is badly blurred: check the focus and the exposure time"
 _LINES = 48
 
 
@@ -79,11 +82,11 @@ class FrameLimits(Settings):
     def faults(self, frame: FrameStats) -> list[str]:
         """Return what is wrong with a frame, in words; nothing if it can be inspected."""
         if frame.exposure <= self.min_exposure:
-            return ["the frame is black or far too dark: check the light and the exposure"]
+            return [DARK]
         if frame.clipped > self.max_clipped:
-            return ["the frame is blown out: check the light and the exposure"]
+            return [BLOWN_OUT]
         if frame.contrast <= self.min_contrast:
             return ["the frame is blank: check the camera and that a part is in view"]
         if frame.detail < self.min_detail or frame.edges < self.min_edges:
-            return ["the frame is badly blurred: check the focus and the exposure time"]
+            return [BLURRED]
         return []

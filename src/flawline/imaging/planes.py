@@ -34,6 +34,10 @@ def rescale(image: Image, scale: float) -> Image:
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
 
 
+def shrunk(image: Image, longest: int) -> Image:
+    return rescale(image, min(1, longest / max(image.shape[:2])))
+
+
 def pyramid(image: Image, scales: tuple[float, ...]) -> list[Image]:
     """Return the image at each of the falling `scales`."""
     levels = [rescale(image, scales[0])]

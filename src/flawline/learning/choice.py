@@ -7,7 +7,7 @@ import numpy as np
 from flawline.core.types import Array
 from flawline.learning.appearance import LEAST_PARTS
 from flawline.learning.rigid import NotOnePart, first_draft
-from flawline.learning.wishes import Shot
+from flawline.learning.wishes import Shot, spread_over
 
 _TRIED = 10
 _RIGID = 0.85
@@ -17,7 +17,7 @@ def choose_method(shots: Sequence[Shot], region: Array | None) -> tuple[str, str
     """Return the method and the reason for it. Raise if the images show several rigid parts."""
     if len(shots) < LEAST_PARTS:
         return "aligned", f"appearance needs at least {LEAST_PARTS} images"
-    tried = [shots[index] for index in np.unique(np.linspace(0, len(shots) - 1, _TRIED).astype(int))]
+    tried = spread_over(shots, _TRIED)
     usual, clear = 0.0, False
     # The first image may be the odd one.
     for start in range(1 if region is not None else 2):

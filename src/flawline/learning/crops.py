@@ -9,13 +9,14 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from flawline.core.boxes import box_areas, box_centres, box_sides, clip_boxes
+from flawline.core.boxes import box_areas, box_centres, box_sides, clip_boxes, whole_pixels
 from flawline.core.defects import Defects
 from flawline.core.masks import mask_pixels
 from flawline.core.types import Array, Boxes, Image
 from flawline.datasets.layout import Layout, is_shaped, level_fit
 from flawline.detector.readings import LINK
-from flawline.imaging.planes import GRID, normalise, pyramid
+from flawline.imaging.planes import GRID, pyramid
+from flawline.learning.augment import Look, transplanted
 from flawline.learning.store import ImageStore
 
 IGNORED = -1
@@ -23,6 +24,8 @@ IGNORED = -1
 _ON_DEFECT = 0.7
 _ON_MISTAKE = 0.1
 _UNKNOWN = 255
+_PLENTY = 1000
+"""From this many defects on, none is stretched far or moved to another part."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,7 @@ class CropSampler:
         self._numbers = {name: number for number, name in enumerate(classes, 1)}
         self._views: list[View] = []
         self._defects: dict[int, list[Place]] = {}
+        self._count = 0
 
     def close(self) -> None:
         self.store.close()
@@ -92,12 +96,14 @@ class CropSampler:
         classes = np.array([self._numbers.get(label, IGNORED) for label in defects.labels], np.int64)
         linked = np.isin(defects.labels, self.layout.chained) & is_shaped(defects)
         chains = self._chain_map(working.shape[:2], defects, linked)
+        broad = linked & np.isin(defects.labels, list(self.layout.broad))
+        self._count += len(defects)
         for level, image in enumerate(pyramid(working, self.layout.scales)):
             boxes = defects.boxes * np.tile(np.divide(image.shape[1::-1], working.shape[1::-1]), 2)
-            key = None if chains is None or level else self.store.add(_shrunk_map(chains, image.shape[1::-1]))
+            key = None if chains is None else self.store.add(_shrunk_map(chains, image.shape[1::-1]))
             view = View(len(self._views), self.store.add(image), level, exposure, boxes, classes, linked, key)
             self._views.append(view)
-            for index in np.flatnonzero(((self._fit(boxes, view) <= 1) | (linked & (level == 0))) & (classes > 0)):
+            for index in np.flatnonzero(((self._fit(boxes, view) <= 1) | (broad if level else linked)) & (classes > 0)):
                 self._defects.setdefault(int(classes[index]), []).append(Place(view.number, boxes[index]))
 
     def _chain_map(self, shape: tuple[int, ...], defects: Defects, linked: Array) -> Array | None:
@@ -105,7 +111,7 @@ class CropSampler:
         chains = np.zeros(shape, np.uint8) if len(rows) else None
         for row in rows.tolist() if chains is not None else ():
             defect = defects[row]
-            x0, y0, x1, y1 = (*np.floor(defect.box[:2]).astype(int), *np.ceil(defect.box[2:]).astype(int))
+            x0, y0, x1, y1 = whole_pixels(defect.box)
             window = chains[y0:y1, x0:x1]  # type: ignore[index]
             if defect.mask is not None and linked[row]:
                 window[mask_pixels(defect.mask, x0, y0, x1, y1)] = 1 + self.layout.chained.index(defect.label)
@@ -119,7 +125,8 @@ class CropSampler:
         return np.where(view.linked, level_fit(boxes, view.level), level_fit(boxes, view.level, last))
 
     def draw(self, random: Generator, count: int) -> list[Crop]:
-        return [self._crop(random, self._place(random)) for _ in range(count)]
+        scarcity = float(np.clip(2 - 2 * self._count / _PLENTY, 0, 1))
+        return [self._crop(random, self._place(random), scarcity) for _ in range(count)]
 
     def _place(self, random: Generator) -> Place:
         choice = random.random()
@@ -136,53 +143,60 @@ class CropSampler:
             view = self._views[random.integers(len(self._views))]
         return Place(view.number, np.tile(random.random(2) * self.store.size(view.key), 2))
 
-    def _crop(self, random: Generator, place: Place) -> Crop:
+    def _crop(self, random: Generator, place: Place, scarcity: float) -> Crop:
         side, view = self.layout.crop, self._views[place.view]
-        size = np.array(self.store.size(view.key))
-        # Half the crops keep the pixels as they are: resampling smooths the noise that inspection will meet.
-        zoom = (
-            np.exp(random.uniform(-0.2, 0.2) + random.uniform(-0.08, 0.08, 2)) if random.random() < 0.5 else np.ones(2)
-        )
-        span = side / zoom
+        size, look = np.array(self.store.size(view.key)), Look.draw(random, self.layout.transpose, scarcity)
+        span, centre = side / look.zoom, box_centres(place.box[None])[0]
         slack = np.maximum(np.abs(span - box_sides(place.box[None])[0] - 16), 8)
-        corner = box_centres(place.box[None])[0] - span / 2 + random.uniform(-0.5, 0.5, 2) * slack
+        corner = centre - span / 2 + random.uniform(-0.5, 0.5, 2) * slack
         # A crop overhangs the image only as inspection's padding does.
         overhang = random.integers(GRID, size=2) * random.integers(2, size=2)
         corner = np.round(np.clip(corner, 0, np.maximum(size - span + overhang, 0)))
-        flips = random.integers(2, size=2)
-        to_view = np.column_stack([np.diag((1 - 2 * flips) / zoom), corner + flips * span])
-        if self.layout.transpose and random.random() < 0.5:
-            to_view = to_view[:, [1, 0, 2]]
+        crop = self._cut(random, view, corner, look)
+        if (not (crop.classes > 0).any() and not (crop.links > 0).any()) or random.random() >= 0.6 * scarcity:
+            return crop
+        # A rare defect is shown on another part too, as far from the nearest edges as it was.
+        levels = len(self.layout.scales)
+        for image in random.integers(len(self._views) // levels, size=4).tolist():
+            other = self._views[image * levels + view.level]
+            own_size = np.array(self.store.size(other.key))
+            own_corner = corner + (own_size - size) * (centre > size / 2)
+            if (own_corner >= 0).all() and (own_size >= np.minimum(own_corner + span, size)).all():
+                ground = self._cut(random, other, own_corner, look)
+                if not len(ground.boxes) and not (ground.links > 0).any():
+                    return crop._replace(planes=transplanted(random, crop.planes, self._covered(crop), ground.planes))
+        return crop
 
+    def _covered(self, crop: Crop) -> Array:
+        """Return the pixels that a crop's defects cover: their links if they have any, and otherwise their boxes."""
+        covered = (crop.links > 0).any(0).repeat(LINK, 0).repeat(LINK, 1)
+        boxes = _mapped(crop.view.boxes, cv2.invertAffineTransform(crop.to_view))
+        for x0, y0, x1, y1 in clip_boxes(boxes, *covered.shape).round().astype(int).tolist():
+            covered[y0:y1, x0:x1] |= not covered[y0:y1, x0:x1].any()
+        return covered
+
+    def _cut(self, random: Generator, view: View, corner: Array, look: Look) -> Crop:
+        side, span = self.layout.crop, self.layout.crop / look.zoom
+        to_view = np.column_stack([np.diag((1 - 2 * look.flips) / look.zoom), corner + look.flips * span])
+        to_view = to_view[:, [1, 0, 2]] if look.transposed else to_view
         left, top = int(corner[0]), int(corner[1])
-        rows, columns = (top, min(size[1], top + int(span[1]) + 2)), slice(left, left + int(span[0]) + 2)
+        rows = top, min(self.store.size(view.key)[1], top + int(span[1]) + 2)
+        columns = slice(left, left + int(span[0]) + 2)
         on_centres = to_view.copy()
         on_centres[:, 2] += to_view[:, :2].sum(1) / 2 - 0.5 - corner
 
         def warped(pixels: Array, method: int) -> Array:
             return cv2.warpAffine(pixels, on_centres, (side, side), flags=method | cv2.WARP_INVERSE_MAP)
 
-        planes = warped(
-            self._relit(random, self.store.rows(view.key, *rows)[:, columns], view.exposure), cv2.INTER_LINEAR
-        )
+        lit = look.relit(random, self.store.rows(view.key, *rows)[:, columns], view.exposure)
         boxes, classes = self._targets(_mapped(view.boxes, cv2.invertAffineTransform(to_view)), view)
-        links = np.full((len(self.layout.chained), side // LINK, side // LINK), -(view.level > 0), np.float32)
+        links = np.zeros((len(self.layout.chained), side // LINK, side // LINK), np.float32)
         if view.chains is not None:
             chains = warped(np.ascontiguousarray(self.store.rows(view.chains, *rows)[:, columns]), cv2.INTER_NEAREST)
             cells = cv2.dilate(chains, np.ones((LINK, LINK), np.uint8), anchor=(0, 0))[::LINK, ::LINK]
             links[:] = np.where(cells == _UNKNOWN, -1, cells == np.arange(1, len(links) + 1)[:, None, None])
-        return Crop(planes.reshape(side, side, -1), boxes, classes, links, view, to_view)
-
-    def _relit(self, random: Generator, pixels: Image, exposure: float) -> Array:
-        """Return normalised pixels as another gain, gamma and sensor would have given them."""
-        gain = np.exp(random.uniform(-0.5, 0.5))
-        gamma = np.exp(random.uniform(-0.4, 0.4)) if random.random() < 0.6 else 1.0
-        lit = cv2.pow(np.minimum(pixels * np.float32(gain / 255), np.float32(1)), gamma)
-        level = min(exposure * gain / 255, 1.0) ** gamma * np.exp(random.uniform(-0.1, 0.1))
-        planes = normalise(lit * np.float32(255), level * 255)
-        if random.random() < 0.2:
-            planes += random.standard_normal(planes.shape, np.float32) * np.float32(random.uniform(0, 0.05))
-        return planes
+        links[[view.level > 0 and name not in self.layout.broad for name in self.layout.chained]] = -1
+        return Crop(warped(lit, cv2.INTER_LINEAR).reshape(side, side, -1), boxes, classes, links, view, to_view)
 
     def _targets(self, boxes: Boxes, view: View) -> tuple[Boxes, Array]:
         side = self.layout.crop

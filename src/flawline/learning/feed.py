@@ -12,9 +12,9 @@ from flawline.core.types import Array, Image, PathLike
 from flawline.datasets.layout import Layout
 from flawline.detector.golden_image import golden_image
 from flawline.detector.model import DetectorSettings
-from flawline.imaging.decode import read_image
+from flawline.imaging.decode import read_image, read_picture
 from flawline.imaging.frames import FrameLimits, FrameStats, frame_stats, usual_sharpness
-from flawline.imaging.light import GreyMap, displayable, to_grey
+from flawline.imaging.light import GreyMap, to_grey
 from flawline.imaging.twins import Twins
 from flawline.learning.crops import CropSampler
 
@@ -45,13 +45,14 @@ class Feed:
         grey_map = GreyMap.learn(read_image(sample.image) for sample in samples[:_FIRST_IMAGES])
         self._golden = None
         if self._twins and self._twins.golden:
-            self.arrays["golden"] = to_grey(displayable(read_image(self._twins.path)))
+            self.arrays["golden"] = to_grey(read_picture(self._twins.path))
             self._golden = golden_image(self.arrays["golden"], self._twins.path)
         self.settings = DetectorSettings(
             classes=classes,
             scales=layout.scales,
             crop=layout.crop,
             chained=layout.chained,
+            broad=dict(layout.broad),
             twin=reference is not None,
             grey_map=grey_map,
             frame=FrameLimits.learn([frame_stats(grey_map.apply(read_image(samples[0].image)))]),

@@ -15,7 +15,7 @@ from flawline.golden.template import cut_patch
 from flawline.imaging.frames import frame_stats, usual_sharpness
 from flawline.imaging.light import GreyMap
 from flawline.learning.rigid import MOST_PATCHES, Sighting, add_to_part, draft_of, teach_part
-from flawline.learning.wishes import Shot, Wishes
+from flawline.learning.wishes import Shot, Wishes, spread_over
 from flawline.modelfile.archive import provenance
 
 _STRAY = 0.3
@@ -28,7 +28,7 @@ def _spread(shots: Sequence[Shot], progress: Progress) -> list[Shot]:
         progress.say(
             f"A rigid part needs no more than {MOST_PATCHES} images: using that many, spread over the {len(shots)}."
         )
-    return [shots[index] for index in np.unique(np.linspace(0, len(shots) - 1, MOST_PATCHES).astype(int))]
+    return spread_over(shots, MOST_PATCHES)
 
 
 def teach_golden(

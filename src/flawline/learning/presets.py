@@ -30,6 +30,8 @@ class Preset(Settings):
     """How many of those the head learns from."""
     pooling: Literal["align", "max"] = "align"
     roi_side: int = 5
+    detail_side: int = 0
+    replay: float = 2
     hidden: int = 192
     beta: float = 0.5
     """Where the head's smooth-L1 loss turns from square to linear."""

@@ -1,9 +1,10 @@
 """What a user hands to teaching, whatever the method."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from pydantic import Field, ValidationError
 
 from flawline.core.errors import FlawlineError
@@ -16,6 +17,10 @@ class Shot(NamedTuple):
 
     name: str
     working: Callable[[], Image]
+
+
+def spread_over(shots: Sequence[Shot], most: int) -> list[Shot]:
+    return [shots[index] for index in np.unique(np.linspace(0, len(shots) - 1, most).astype(int))]
 
 
 class Wishes(Settings):

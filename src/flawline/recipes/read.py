@@ -2,14 +2,13 @@
 
 import difflib
 import hashlib
-import tomllib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from pydantic import Field, ValidationError
 
 from flawline.core.errors import FlawlineError
-from flawline.core.files import read_settings_text
+from flawline.core.files import parse_toml, read_settings_text
 from flawline.core.rules import Limit, Rules
 from flawline.core.settings import Settings, first_complaint
 from flawline.golden.gauges import Gauge, GaugeSettings
@@ -38,7 +37,7 @@ def read_recipe(path: Path, load_model: Callable[[Path], Model], scale: Scale | 
     """`scale` replaces the recipe's own, which replaces its models'."""
     text = read_settings_text(path)
     try:
-        document = tomllib.loads(text)
+        document = parse_toml(text, path)
         if isinstance(version := document.get("format"), int) and version > FORMAT:
             raise FlawlineError(
                 path, f"has format {version}, newer than this release's format {FORMAT}", "Upgrade Flawline"
@@ -46,13 +45,9 @@ def read_recipe(path: Path, load_model: Callable[[Path], Model], scale: Scale | 
         settings = RecipeSettings.model_validate(document)
         models = [load_model(path.parent / name.replace("\\", "/")) for name in settings.models]
         recipe = _assembled(settings, sorted(models, key=lambda model: not model.classes), scale)
-    except tomllib.TOMLDecodeError as error:
-        raise FlawlineError(
-            path, f"is not valid TOML ({error})", "Correct it; a Windows path needs 'single quotes'"
-        ) from error
     except ValidationError as error:
         raise FlawlineError(path, first_complaint(error), _HELP) from error
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise FlawlineError(path, str(error), _HELP) from error
     recipe.identity = hashlib.sha256(text.encode()).hexdigest()[:16] + "".join(f"+{model.identity}" for model in models)
     return recipe

@@ -14,8 +14,7 @@ from flawline.core.sample import Sample
 from flawline.core.types import Array, Image
 from flawline.datasets.anchors import bwp_by_clusters
 from flawline.datasets.dataset import Dataset, problem_lines
-from flawline.imaging.decode import read_image
-from flawline.imaging.light import displayable
+from flawline.imaging.decode import read_picture
 from flawline.reports.page import ZOOM, write_page, write_picture, zoomed
 from flawline.reports.plots import Charts
 
@@ -82,7 +81,7 @@ def _sheets(dataset: Dataset) -> dict[str, Image]:
         picks += [(sample, np.array(wanted))] if wanted else []
 
     def close_ups(pick: tuple[Sample, Array]) -> list[tuple[str, Image]]:
-        image = displayable(read_image(pick[0].image))
+        image = read_picture(pick[0].image)
         return [(defect.label, zoomed(image, np.array(defect.box))) for defect in pick[0].defects[pick[1]]]
 
     tiles = defaultdict(list)

@@ -11,7 +11,7 @@ from flawline.core.files import write_file
 from flawline.core.overlay import COLOURS
 from flawline.core.types import Array, Image
 from flawline.imaging.decode import write_image
-from flawline.imaging.planes import rescale
+from flawline.imaging.planes import shrunk
 
 _PAGES = Environment(loader=PackageLoader("flawline.reports"), autoescape=True, undefined=StrictUndefined)
 ZOOM = 128
@@ -20,10 +20,6 @@ ZOOM = 128
 def write_page(folder: Path, template: str, name: str = "index.html", **values: Any) -> Path:
     write_file(folder / name, _PAGES.get_template(template).render(values))
     return folder / name
-
-
-def shrunk(image: Image, longest: int) -> Image:
-    return rescale(image, min(1, longest / max(image.shape[:2])))
 
 
 def write_picture(folder: Path, name: str, image: Image) -> str:

@@ -8,8 +8,8 @@ import numpy as np
 
 from flawline.core.errors import FlawlineError
 from flawline.imaging.contours import extract_contours
-from flawline.imaging.decode import read_image
-from flawline.imaging.light import displayable, to_grey
+from flawline.imaging.decode import read_picture
+from flawline.imaging.light import to_grey
 from flawline.locate.descriptors import describe
 from flawline.reports.page import write_page, write_picture
 
@@ -21,7 +21,7 @@ def write_stages(folder: Path, images: Sequence[str]) -> Path:
     rows = {}
     for number, name in enumerate(images[:MOST_IMAGES], 1):
         try:
-            grey = to_grey(displayable(read_image(name)))
+            grey = to_grey(read_picture(name))
         except FlawlineError:
             continue
         stages = extract_contours(grey)

@@ -1,14 +1,13 @@
 """The station's settings file."""
 
 import ipaddress
-import tomllib
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, ValidationError, model_validator
 
 from flawline.core.errors import FlawlineError
-from flawline.core.files import read_settings_text
+from flawline.core.files import parse_toml, read_settings_text
 from flawline.core.settings import Settings, first_complaint
 
 Port = Annotated[int, Field(ge=1, le=65535)]
@@ -91,14 +90,10 @@ class StationSettings(Settings):
 def read_settings(path: Path | None, **given: object) -> StationSettings:
     """Return a file's settings with those `given` in their place. Its paths are taken from its own folder."""
     try:
-        document = tomllib.loads(read_settings_text(path)) if path else {}
+        document = parse_toml(read_settings_text(path), path) if path else {}
         settings = StationSettings.model_validate(
             document | {key: own for key, own in given.items() if own is not None}
         )
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise FlawlineError(
-            path, f"is not valid TOML ({error})", "Correct it; a Windows path needs 'single quotes'"
-        ) from error
     except ValidationError as error:
         raise FlawlineError(path or "serve", first_complaint(error), "See docs/station.md") from error
 

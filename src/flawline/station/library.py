@@ -1,7 +1,6 @@
 """The recipes that a station can run, each under a number, and the record of every change."""
 
 import secrets
-import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ import tomli_w
 
 from flawline.core.defects import Defects
 from flawline.core.errors import FlawlineError
-from flawline.core.files import read_settings_text, write_file
+from flawline.core.files import parse_toml, read_settings_text, write_file
 from flawline.golden.model import GoldenModel
 from flawline.imaging.inspector import Judge, Model
 from flawline.imaging.measure import measured
@@ -41,7 +40,7 @@ class Loaded(NamedTuple):
         """The recipe's TOML, with its models' full paths."""
         if not isinstance(self.judge, Recipe):
             return {"models": [str(self.path)]}
-        document = tomllib.loads(read_settings_text(self.path))
+        document = parse_toml(read_settings_text(self.path), self.path)
         return document | {"models": [str(self.path.parent / name.replace("\\", "/")) for name in document["models"]]}
 
 

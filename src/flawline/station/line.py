@@ -41,6 +41,8 @@ class Part:
     source_key: str | None = None
     deadline: float = float("inf")
     """A result after this `time.monotonic()` is an error."""
+    pixels: Image | None = None
+    """The file's, if its source has decoded it already."""
     answer: "Future[Answer]" = field(default_factory=Future)
 
 
@@ -146,7 +148,7 @@ class Line:
             if isinstance(part.image, str) or time.monotonic() > part.deadline:
                 return not_inspected(part.image if isinstance(part.image, str) else "it waited too long"), None
             start = time.perf_counter()
-            taken = part.image() if callable(part.image) else part.image
+            taken = part.image() if callable(part.image) else part.image if part.pixels is None else part.pixels
             pixels = decode_image(taken, part.name or "the image") if isinstance(taken, bytes) else taken
             return replace(self.recipe.judge.inspect(pixels), ms=1000 * (time.perf_counter() - start)), pixels
         except FlawlineError as error:

@@ -56,11 +56,14 @@ class Records:
             )
         return {"id": number, **facts, **answer}
 
+    def _answers(self, where: str, *values: object) -> list[dict[str, Any]]:
+        return [_answer(row) for row in self._database.rows(f"SELECT {_COLUMNS} FROM results WHERE {where}", *values)]
+
     def has(self, source_key: str) -> bool:
         return bool(self._database.rows("SELECT 1 FROM results WHERE source_key = ?", source_key))
 
     def get(self, number: int) -> dict[str, Any] | None:
-        return next(map(_answer, self._database.rows(f"SELECT {_COLUMNS} FROM results WHERE id = ?", number)), None)
+        return next(iter(self._answers("id = ?", number)), None)
 
     def inspection(self, number: int) -> Inspection:
         """Return a stored result with the defects that it was answered with, to draw."""
@@ -89,25 +92,13 @@ class Records:
         else:
             table = "results" if label is None else "labels"
         chosen = f"SELECT id FROM {table} WHERE {' AND '.join(filters)} ORDER BY id DESC LIMIT ?"
-        return list(
-            map(
-                _answer,
-                self._database.rows(
-                    f"SELECT {_COLUMNS} FROM results WHERE id IN ({chosen}) ORDER BY id DESC", *filters.values(), count
-                ),
-            )
-        )
+        return self._answers(f"id IN ({chosen}) ORDER BY id DESC", *filters.values(), count)
 
     def after(self, number: int, count: int) -> list[dict[str, Any]]:
-        return list(
-            map(
-                _answer,
-                self._database.rows(f"SELECT {_COLUMNS} FROM results WHERE id > ? ORDER BY id LIMIT ?", number, count),
-            )
-        )
+        return self._answers("id > ? ORDER BY id LIMIT ?", number, count)
 
     def corrected(self) -> list[dict[str, Any]]:
-        return list(map(_answer, self._database.rows(f"SELECT {_COLUMNS} FROM results WHERE correction IS NOT NULL")))
+        return self._answers("correction IS NOT NULL")
 
     def csv(self) -> Iterator[str]:
         yield csv_header(*FACTS, "corrected_to")

@@ -39,37 +39,37 @@ class FasterRCNN(nn.Module):
         self.level_bias = nn.Parameter(torch.zeros(len(layout.scales), preset.channels, 1, 1))
         sides = anchor_sides(layout.sizes, layout.ratios)
         self.proposals = ProposalNetwork(preset.channels, stride, sides, preset.foreground_iou, preset.sampled_anchors)
-        self.head = RoIHead(preset, classes)
+        self.head = RoIHead(preset, widths[4], classes)
         self.links = LinkHead(preset.channels, stride, len(layout.chained)) if layout.chained else None
 
-    def features(self, images: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the fused features of (B, C, H, W) images, and the backbone's own at stride 8."""
+    def features(self, images: Tensor, levels: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
+        """Return the fused features of (B, C, H, W) images, and the backbone's own by stride."""
         maps = self.backbone(images)
         fused = self.fusion([maps[stride] for stride in self.preset.strides])
-        return (fused + self.level_bias[levels]).relu(), maps[8]
+        return (fused + self.level_bias[levels]).relu(), maps
 
     def forward(self, image: Tensor, level: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Return one image's (R, 4) boxes, their (R, K) scores, its links' scores and its signature.
 
         Proposals are chosen by objectness and never by rank, so no number of specks can crowd out a crack.
         """
-        features, early = self.features(image, level)
+        features, maps = self.features(image, level)
         (logits,), (offsets,) = (output[:1].unbind() for output in self.proposals(features))
         least = logits.max().clamp(max=torch.logit(torch.tensor(_LEAST_OBJECTNESS)).item())
         indices = (logits >= least).nonzero()[:, 0]
         boxes, objectness = self.proposals.propose(logits, offsets, indices, features.shape[3])
-        classes, corrections = self.head(features, torch.cat([torch.zeros_like(boxes[:, :1]), boxes], 1))
+        classes, corrections = self.head(features, maps[4], torch.cat([torch.zeros_like(boxes[:, :1]), boxes], 1))
         scores = classes.softmax(1)[:, 1:] * objectness[:, None].sqrt()
         links = self.links(features)[0].sigmoid() if self.links else torch.zeros(0, 0, 0)
-        return decode(corrections, boxes), scores, links, early.mean((2, 3))[0]
+        return decode(corrections, boxes), scores, links, maps[8].mean((2, 3))[0]
 
     def loss(self, batch: Batch, random: torch.Generator) -> tuple[Tensor, Tensor]:
         """Return a batch's loss, and the regions (crop, x0, y0, x1, y1) wrongly taken for defects."""
-        features = self.features(batch.images, batch.levels)[0]
+        features, maps = self.features(batch.images, batch.levels)
         logits, offsets = self.proposals(features)
         columns = features.shape[3]
         regions = self._regions(logits.detach(), offsets.detach(), columns, batch, random)
-        loss, mistakes = self.head.loss(features, regions, batch.boxes, batch.classes)
+        loss, mistakes = self.head.loss(features, maps[4], regions, batch.boxes, batch.classes)
         loss = loss + self.proposals.loss(logits, offsets, columns, batch.boxes, batch.classes, random)
         if self.links is None:
             return loss, mistakes

@@ -13,11 +13,11 @@ _BACKGROUND_IOU = 0.3
 
 
 class RoIHead(nn.Module):
-    def __init__(self, preset: Preset, classes: int) -> None:
+    def __init__(self, preset: Preset, detail: int, classes: int) -> None:
         super().__init__()
         self.preset = preset
         self.layers = nn.Sequential()
-        for inputs in (preset.channels * preset.roi_side**2, preset.hidden):
+        for inputs in (preset.channels * preset.roi_side**2 + detail * preset.detail_side**2, preset.hidden):
             self.layers += nn.Sequential(
                 nn.Linear(inputs, preset.hidden, bias=False), nn.BatchNorm1d(preset.hidden), nn.ReLU()
             )
@@ -25,14 +25,19 @@ class RoIHead(nn.Module):
         self.offsets = nn.Linear(preset.hidden, 4)
         nn.init.normal_(self.offsets.weight, std=0.001)
 
-    def forward(self, features: Tensor, regions: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, features: Tensor, detail: Tensor, regions: Tensor) -> tuple[Tensor, Tensor]:
         """Return (R, 1 + K) logits, background first, and (R, 4) offsets; a region is a crop's index and a box."""
         where = features.float(), regions, self.preset.roi_side, 1 / self.preset.strides[0]
         pooled = roi_pool(*where) if self.preset.pooling == "max" else roi_align(*where, sampling_ratio=1, aligned=True)
-        hidden = self.layers(pooled.flatten(1))
+        pooled = pooled.flatten(1)
+        if side := self.preset.detail_side:
+            pooled = torch.cat([pooled, roi_align(detail.float(), regions, side, 1 / 4, 1, True).flatten(1)], 1)
+        hidden = self.layers(pooled)
         return self.classes(hidden).float(), self.offsets(hidden).float()
 
-    def loss(self, features: Tensor, regions: Tensor, boxes: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    def loss(
+        self, features: Tensor, detail: Tensor, regions: Tensor, boxes: Tensor, classes: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Return the loss, and the background regions that were taken for defects."""
         crop, proposed = regions[:, 0].long(), regions[:, 1:]
         iou, inside = overlaps(proposed[:, None], boxes[crop])
@@ -43,12 +48,13 @@ class RoIHead(nn.Module):
         if used.sum() < 2:  # Too few to normalise.
             return features.new_zeros(()), regions[:0]
         regions, crop, owner, foreground = regions[used], crop[used], owner[used], foreground[used]
-        logits, offsets = self(features, regions)
+        logits, offsets = self(features, detail, regions)
         naming = functional.cross_entropy(
             logits, classes[crop, owner] * foreground, reduction="sum", label_smoothing=0.02
         )
         targets = encode(boxes[crop, owner][foreground], regions[foreground, 1:])
         placing = functional.smooth_l1_loss(offsets[foreground], targets, reduction="sum", beta=self.preset.beta)
         with torch.no_grad():
-            mistakes = regions[(best[used] < 0.05) & (logits.softmax(1)[:, 0] < 0.5)]
+            right = logits.softmax(1).gather(1, (classes[crop, owner] * foreground)[:, None])[:, 0]
+            mistakes = regions[((best[used] < 0.05) | (best[used] > self.preset.replay)) & (right < 0.5)]
         return (2 * naming + 0.5 * placing) / max(len(regions), 1), mistakes

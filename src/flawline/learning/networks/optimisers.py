@@ -46,11 +46,11 @@ class Muon(torch.optim.Optimizer):
 
 def make_optimisers(network: nn.Module, preset: Preset, shares: int) -> list[torch.optim.Optimizer]:
     """Return optimisers that can step side by side. Muon takes the matrices that feed a normalisation."""
-    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    weights = list(network.parameters())
     if preset.optimiser == "sgd":
         return [torch.optim.SGD(weights, preset.rate, momentum=0.9, weight_decay=preset.weight_decay)]
     layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is None]
-    dense = [layer.weight for layer in layers if min(layer.weight.shape[:2]) >= 32 and layer.weight.requires_grad]
+    dense = [layer.weight for layer in layers if min(layer.weight.shape[:2]) >= 32]
     rest = [weight for weight in weights if not any(weight is other for other in dense)]
     groups = [
         {"params": [weight for weight in rest if weight.ndim > 1], "weight_decay": preset.weight_decay},

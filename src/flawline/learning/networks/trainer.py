@@ -49,7 +49,7 @@ class Trainer:
         self._shape = (1, colours + twin, layout.crop, layout.crop)
         self.network = FasterRCNN(Backbone(preset.backbone, colours, twin, weights), preset, layout, classes)
         self.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._weights = [weight for weight in self.network.parameters() if weight.requires_grad]
+        self._weights = list(self.network.parameters())
         self._cores = torch.get_num_threads()
         shares = 1 if self._device.type == "cuda" else max(1, min(self._cores, self._batch // _LEAST_SHARE))
         # Each thread's network has the same weights, but batch statistics of its own.

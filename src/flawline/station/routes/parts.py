@@ -20,7 +20,7 @@ from flawline.core.overlay import draw_overlay
 from flawline.core.settings import Settings
 from flawline.core.types import Image
 from flawline.imaging.light import displayable
-from flawline.reports.page import shrunk
+from flawline.imaging.planes import shrunk
 from flawline.station.corrections import zip_corrections
 from flawline.station.line import Answer, Line, Part
 from flawline.station.records import now

@@ -49,6 +49,7 @@ def watch_folder(line: Line, settings: FolderSettings, stop: threading.Event) ->
 
 def _inspected(line: Line, file: str, stamp: Stamp, last_chance: bool) -> bool:
     content: bytes | str = b""
+    pixels = None
     try:
         content = read_encoded(file)
         key = f"{file!a} {stamp[0]} {hashlib.sha256(content).hexdigest()[:16]}"
@@ -56,7 +57,7 @@ def _inspected(line: Line, file: str, stamp: Stamp, last_chance: bool) -> bool:
             return True
         if os.stat(file).st_mtime_ns != stamp[0]:
             return False
-        decode_image(content, file)
+        pixels = decode_image(content, file)
     except (FlawlineError, OSError) as error:
         if not last_chance:
             return False
@@ -64,5 +65,5 @@ def _inspected(line: Line, file: str, stamp: Stamp, last_chance: bool) -> bool:
         if line.records.has(key):
             return True
     name = file.encode(errors="replace").decode()
-    part = Part(content, "folder", name, os.path.splitext(os.path.basename(name))[0], key)
+    part = Part(content, "folder", name, os.path.splitext(os.path.basename(name))[0], key, pixels=pixels)
     return line.submit(part, wait=True).result()["id"] is not None
