@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from flawline import FlawlineError
-from flawline.imaging.decode import list_images, read_header, read_image
+from flawline.imaging.decode import list_images, read_image, write_image
+from flawline.imaging.headers import HeaderReader
 from flawline.imaging.light import GreyMap, noise_level
 from flawline.imaging.tiles import tiles
 
@@ -34,7 +35,7 @@ def test_pixels_and_header_agree_on_exif_orientation(tmp_path, suffix):
     Image.fromarray(np.tile(np.arange(30, dtype=np.uint8) * 8, (20, 1))).save(
         path := tmp_path / f"a.{suffix}", exif=exif
     )
-    image, header = read_image(path), read_header(path)
+    image, header = read_image(path), HeaderReader().read(path)
     assert image.shape == (30, 20) == (header.height, header.width)
     assert image[0, 5] < 10 and image[-1, 5] > 220
 
@@ -91,3 +92,12 @@ def test_every_pixel_belongs_to_one_tile(size):
         owners[y.own_start : y.own_stop, x.own_start : x.own_stop] += 1
         assert x.stop - x.start <= 1296 and x.start % 16 == 0
     assert (owners == 1).all()
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg", ".bmp", ".tif", ".pgm"])
+def test_one_reader_tells_the_sizes_of_like_files_apart(tmp_path, suffix):
+    sizes, reader = [(40, 30), (40, 30), (30, 40), (40, 31), (40, 30), (400, 30)], HeaderReader()
+    for number, size in enumerate(sizes):
+        write_image(tmp_path / f"{number}{suffix}", np.full(size[::-1], number, np.uint8))
+    headers = [reader.read(tmp_path / f"{number}{suffix}") for number in range(len(sizes))]
+    assert [(own.width, own.height) for own in headers] == sizes

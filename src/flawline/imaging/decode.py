@@ -3,89 +3,21 @@
 import glob
 import io
 import os
-import stat
-import struct
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO
 
 import cv2
 import numpy as np
-from PIL import BmpImagePlugin, ImageFile, JpegImagePlugin, PngImagePlugin, PpmImagePlugin, TiffImagePlugin
 
 from flawline.core.errors import FlawlineError
 from flawline.core.files import write_file
 from flawline.core.folders import files_under, natural_key
 from flawline.core.types import Image, ImageSource, PathLike
+from flawline.imaging.headers import MAX_PIXELS, SAVE_AGAIN, open_image_file, parse_header
 from flawline.imaging.light import displayable
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpe", ".jpeg", ".jfif", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff"})
 LISTED_SUFFIXES = (*IMAGE_SUFFIXES, ".avif", ".dng", ".gif", ".heic", ".jp2", ".jxl", ".raw", ".webp")
-MAX_PIXELS = 400_000_000
-MAX_FILE_BYTES = 2_000_000_000
-
-# Pillow reads only the headers. Its classes are used directly because Image.open has a lower, process-wide limit.
-_HEADER_READERS: dict[tuple[bytes, ...], Callable[[BinaryIO], ImageFile.ImageFile]] = {
-    (b"\x89P",): PngImagePlugin.PngImageFile,
-    (b"\xff\xd8",): JpegImagePlugin.JpegImageFile,
-    (b"BM",): BmpImagePlugin.BmpImageFile,
-    (b"P",): PpmImagePlugin.PpmImageFile,
-    (b"II", b"MM"): TiffImagePlugin.TiffImageFile,
-}
-_ORIENTATION_TAG, _BITS_TAG = 274, 258
-_SAVE_AGAIN = "Copy or save the image again"
-
-
-@dataclass(frozen=True, slots=True)
-class Header:
-    """The upright size, and a TIFF's bits a sample."""
-
-    width: int
-    height: int
-    bits: int
-
-
-def _parse_header(file: BinaryIO, name: object) -> Header:
-    start = file.read(2)
-    for reader in (reader for marks, reader in _HEADER_READERS.items() if start.startswith(marks)):
-        file.seek(0)
-        try:
-            header = reader(file)
-            width, height = header.size
-            tiff = isinstance(header, TiffImagePlugin.TiffImageFile)
-            pages = getattr(header, "is_animated", False)
-            bits = np.max(header.tag_v2.get(_BITS_TAG, 1)) if tiff else 8  # type: ignore[attr-defined]
-            # Pillow gives a TIFF's size upright already; asking a PNG that has no EXIF for it would decode the pixels.
-            sideways = not tiff and "exif" in header.info and header.getexif().get(_ORIENTATION_TAG) in (5, 6, 7, 8)
-        except (SyntaxError, OSError, ValueError, EOFError, struct.error):
-            continue
-        if pages:
-            raise FlawlineError(name, "has several pages or frames", "Save each as a file of its own")
-        if width * height > MAX_PIXELS:
-            cause = f"has {width}x{height} pixels, over the limit of {MAX_PIXELS // 10**6} megapixels"
-            raise FlawlineError(name, cause, "Cut it into smaller images")
-        return Header(height, width, int(bits)) if sideways else Header(width, height, int(bits))
-    raise FlawlineError(name, "is not a readable PNG, JPEG, BMP, TIFF or PGM image", _SAVE_AGAIN)
-
-
-def _open(path: PathLike) -> BinaryIO:
-    try:
-        facts = os.stat(path)
-        size = facts.st_size
-        if not stat.S_ISREG(facts.st_mode):
-            raise FlawlineError(path, "is not a file", "Name an image file")
-        if size == 0:
-            raise FlawlineError(path, "is empty", _SAVE_AGAIN)
-        if size > MAX_FILE_BYTES:
-            raise FlawlineError(
-                path, f"is over the limit of {MAX_FILE_BYTES // 10**9} GB", "Cut it into smaller images"
-            )
-        return open(path, "rb")
-    except OSError as error:
-        raise FlawlineError(path, f"cannot be read ({error.strerror})", "Check the path") from error
-    except ValueError as error:
-        raise FlawlineError(repr(path), "is not a valid path", "Check the path") from error
 
 
 def list_images(sources: Iterable[PathLike], skip: Iterable[PathLike | None] = ()) -> list[str]:
@@ -109,22 +41,16 @@ def list_images(sources: Iterable[PathLike], skip: Iterable[PathLike | None] = (
     return images
 
 
-def read_header(path: PathLike) -> Header:
-    """Return an image's size without decoding it."""
-    with _open(path) as file:
-        return _parse_header(file, path)
-
-
 def decode_image(data: bytes, name: object) -> Image:
     """Return the pixels of an encoded image; `name` is for messages. Alpha is dropped."""
-    header = _parse_header(io.BytesIO(data), name)
+    header = parse_header(io.BytesIO(data), name)
     try:
         # Unlike imread, imdecode refuses a cut-off JPEG; unlike IMREAD_UNCHANGED, these flags follow EXIF.
         image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
     except cv2.error:
         image = None
     if image is None:
-        raise FlawlineError(name, "is cut off or damaged", _SAVE_AGAIN)
+        raise FlawlineError(name, "is cut off or damaged", SAVE_AGAIN)
     if 8 < header.bits < 16:
         image >>= 16 - header.bits  # OpenCV stretches packed samples to 16 bits.
     return _checked(cv2.cvtColor(image, cv2.COLOR_BGR2RGB, image) if image.ndim == 3 else image, name)
@@ -140,7 +66,7 @@ def read_image(source: ImageSource) -> Image:
 
 
 def read_encoded(path: PathLike) -> bytes:
-    with _open(path) as file:
+    with open_image_file(path) as file:
         return file.read()
 
 

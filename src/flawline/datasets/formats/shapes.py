@@ -9,7 +9,7 @@ import numpy as np
 from flawline.core import boxes
 from flawline.core.masks import Bitmap, Mask, Polygons, Polyline, mask_box
 from flawline.core.types import Array
-from flawline.imaging.decode import MAX_PIXELS
+from flawline.imaging.headers import MAX_PIXELS
 
 _FARTHEST = 1e7
 
@@ -28,13 +28,19 @@ def number(value: Any) -> float:
     return result
 
 
+def numbers(words: Sequence[str]) -> list[float]:
+    """Return `number` of each word, quickly if all are plain."""
+    values = [float(word.replace(",", ".")) for word in words]
+    return values if sum(map(abs, values)) < _FARTHEST else list(map(number, words))
+
+
 def image_size(width: Any, height: Any) -> tuple[int, int] | None:
     """Return a stated size; tools write 0 or nothing where they do not know it."""
     size = round(number(width or 0)), round(number(height or 0))
     return size if min(size) > 0 else None
 
 
-def _name(label: Any) -> str:
+def class_name(label: Any) -> str:
     if not isinstance(label, str | int) or not (words := str(label).replace("\0", " ").split()):
         raise ValueError("a shape has no class")
     return " ".join(words)
@@ -50,7 +56,7 @@ def _points(points: Any) -> Array:
 def rectangle(label: Any, x0: Any, y0: Any, x1: Any, y1: Any) -> Shape:
     """Return a box from two opposite corners, in either order."""
     x0, y0, x1, y1 = number(x0), number(y0), number(x1), number(y1)
-    return Shape(_name(label), (min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)))
+    return Shape(class_name(label), (min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1)))
 
 
 def turned(shape: Shape, degrees: float, pivot: Sequence[float] | None = None) -> Shape:
@@ -67,12 +73,12 @@ def turned(shape: Shape, degrees: float, pivot: Sequence[float] | None = None) -
 
 def polygon(label: Any, *rings: Any) -> Shape:
     mask = Polygons(tuple(map(_points, rings)))
-    return Shape(_name(label), mask_box(mask), mask)
+    return Shape(class_name(label), mask_box(mask), mask)
 
 
 def polyline(label: Any, points: Any) -> Shape:
     mask = Polyline(_points(points))
-    return Shape(_name(label), mask_box(mask), mask)
+    return Shape(class_name(label), mask_box(mask), mask)
 
 
 def ellipse(label: Any, x: Any, y: Any, radius_x: Any, radius_y: Any) -> Shape:
@@ -82,7 +88,7 @@ def ellipse(label: Any, x: Any, y: Any, radius_x: Any, radius_y: Any) -> Shape:
 
 
 def bitmap(label: Any, mask: Bitmap) -> Shape:
-    return Shape(_name(label), mask_box(mask), mask)
+    return Shape(class_name(label), mask_box(mask), mask)
 
 
 def mask_size(width: int, height: int) -> tuple[int, int]:

@@ -15,7 +15,8 @@ from flawline.datasets.formats.collector import Collector
 from flawline.datasets.formats.documents import read_lines, read_yaml
 from flawline.datasets.formats.names import split_named, stem, suffix
 from flawline.datasets.formats.shapes import Shape
-from flawline.imaging.decode import IMAGE_SUFFIXES, read_header
+from flawline.imaging.decode import IMAGE_SUFFIXES
+from flawline.imaging.headers import HeaderReader
 
 _NAME_FILES = {"classes.txt", "labels.txt", "_darknet.labels", "predefined_classes.txt"}
 _NOT_LABELS = ("readme", "licen", "notes", "requirements", "labelmap")
@@ -92,6 +93,7 @@ def read_yolo(labels: Sequence[str], settings: Sequence[str], collector: Collect
             if names := _class_names(file, collector):
                 namings[file] = names
     nearest: dict[str, dict[int, Any] | None] = {}
+    headers = HeaderReader()
     for file in labels:
         folder, _, name = file.rpartition(os.sep)
         if folder not in nearest:
@@ -104,7 +106,7 @@ def read_yolo(labels: Sequence[str], settings: Sequence[str], collector: Collect
                     collector.report("missing image", file, "has no image of its name. Name their folder with --images")
                 continue
             image = known[0] if len(known) == 1 else collector.image(file, stem(name))
-            read = partial(_shape, names=nearest[folder], size=_size(image) if rows else _UNKNOWN_SIZE)
+            read = partial(_shape, names=nearest[folder], size=_size(headers, image) if rows else _UNKNOWN_SIZE)
             # CVAT writes an empty file for an image whose shapes are not boxes, and for one that nobody opened.
             doubtful = not rows and not empty_is_good and _CVAT_FOLDER.search(folder)
             if doubtful:
@@ -121,9 +123,9 @@ def _nearness(folder: str, file: str) -> tuple[int, int]:
     return len(os.path.commonprefix([folder.split(os.sep), file.split(os.sep)[:-1]])), -file.count(os.sep)
 
 
-def _size(image: str) -> tuple[int, int]:
+def _size(headers: HeaderReader, image: str) -> tuple[int, int]:
     try:
-        header = read_header(image) if suffix(image) in IMAGE_SUFFIXES else None
+        header = headers.read(image) if suffix(image) in IMAGE_SUFFIXES else None
     except FlawlineError:
         header = None
     return (header.width, header.height) if header else _UNKNOWN_SIZE
@@ -139,7 +141,7 @@ def _fields(line: str) -> list[str]:
 
 
 def _shape(fields: list[str], names: dict[int, Any] | None, size: tuple[int, int]) -> Shape:
-    index, *values = map(shapes.number, fields)
+    index, *values = shapes.numbers(fields)
     if len(values) < 4:
         raise ValueError(f"it has {len(fields)} numbers, and a box needs 5")
     if not index.is_integer() or (names is not None and int(index) not in names):
@@ -153,5 +155,5 @@ def _shape(fields: list[str], names: dict[int, Any] | None, size: tuple[int, int
     label = str(int(index)) if names is None else names[int(index)]
     if len(values) > 4:
         return shapes.polygon(label, np.reshape(values, (-1, 2)) * size)
-    x, y, width, height = values[0] * size[0], values[1] * size[1], values[2] * size[0], values[3] * size[1]
-    return shapes.rectangle(label, x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+    x, y, across, down = values[0] * size[0], values[1] * size[1], abs(values[2]) * size[0], abs(values[3]) * size[1]
+    return Shape(shapes.class_name(label), (x - across / 2, y - down / 2, x + across / 2, y + down / 2))
