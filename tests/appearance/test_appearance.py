@@ -9,7 +9,8 @@ from flawline.appearance.memory import Memory, greedy_coreset
 from flawline.core.boxes import intersections
 from flawline.core.progress import Heard
 from flawline.imaging.decode import write_image
-from flawline.samples.drawing import photograph, smooth_noise
+from flawline.learning.made_up import spoiled
+from flawline.samples.drawing import photograph, smooth_noise, stroke
 
 
 def fabric(seed, size=(256, 192), stain=0):
@@ -79,3 +80,23 @@ def test_the_coreset_takes_the_farthest_and_distances_are_to_the_nearest(taught)
     assert greedy_coreset(points, 3).tolist() == [0, 2, 3]
     memory = Memory(np.zeros(1, np.float32), np.eye(1, dtype=np.float32), points[[0, 2]])
     assert taught[0].eyes.distances(memory, points) == pytest.approx([0, 1, 0, 4, 1])
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (96, 200), (128, 128, 3)])
+def test_made_up_defects_lie_where_they_are_said_to(shape):
+    good = np.random.default_rng(0).integers(100, 140, shape).astype(np.uint8)
+    for seed in range(20):
+        image, defects = spoiled(np.random.default_rng(seed), good, 130)
+        changed = (image != good).reshape(*shape[:2], -1).any(2)
+        assert defects and 0 <= image.min() <= image.max() <= 255
+        assert all(changed[own.pixels].mean() > 0.6 for own in defects)
+
+
+def test_a_faint_hairline_on_a_dusty_glaze_is_found_from_good_glazes_alone():
+    random = np.random.default_rng(0)
+    dusts = [-120.0 * (random.random((240, 320)) < 0.0005) for _ in range(14)]
+    glazes = [photograph(random, 170 + 6 * smooth_noise(random, (320, 240), 80) + dust, 1.5) for dust in dusts]
+    model = flawline.teach(glazes[:10], method="appearance", weights="random")
+    hairline = 1 - 0.25 * stroke((320, 240), np.array([(60.0, 60), (200, 150)]), 1.5)
+    assert sum(model.inspect(glaze).verdict == "ok" for glaze in glazes[10:]) >= 3
+    assert all(model.inspect(glaze * hairline).defects[0].length_px > 130 for glaze in glazes[10:])

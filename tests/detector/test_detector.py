@@ -8,7 +8,7 @@ import pytest
 import flawline
 from flawline.core.boxes import box_iou
 from flawline.detector import model as detector_module
-from flawline.detector.readings import candidates_of, joined_chains
+from flawline.detector.readings import LinkMap, candidates_of, joined_chains
 from flawline.samples.ceramic import render_ceramic
 from flawline.samples.metal import render_bracket
 
@@ -85,8 +85,17 @@ def test_a_thousand_specks_do_not_hide_a_crack(model):
 def test_links_join_across_a_small_gap_and_a_short_chain_counts_less():
     links = np.zeros((1, 20, 60), np.float32)
     links[0, 5, 2:20] = links[0, 5, 22:42] = links[0, 15, 50:55] = 0.8
-    boxes, scores = joined_chains(links, np.full(4, 4.0))
+    boxes, scores = joined_chains([LinkMap(links, np.full(4, 4.0))], [None])
     assert boxes.tolist() == [[8, 20, 168, 24], [200, 60, 220, 64]] and scores[:, 0] == pytest.approx([0.8, 0.2])
+
+
+def test_a_broad_class_needs_the_fine_and_the_coarse_level_and_its_usual_size():
+    fine, coarse = np.zeros((1, 30, 60), np.float32), np.zeros((1, 10, 20), np.float32)
+    fine[0, 6:24, 6:24] = fine[0, 6:24, 36:54] = coarse[0, 1:9, 1:9] = 0.6
+    maps = [LinkMap(fine, np.full(4, 4.0)), LinkMap(coarse, np.full(4, 12.0))]
+    for breadth, score in ((72, 0.6), (144, 0.3)):
+        boxes, scores = joined_chains(maps, [breadth])
+        assert boxes.tolist() == [[24, 24, 96, 96]] and scores[:, 0] == pytest.approx([score])
 
 
 def test_doubt_about_the_class_does_not_let_a_defect_pass():

@@ -9,12 +9,13 @@ import flawline
 from flawline import Defects, FlawlineError
 from flawline.core.boxes import box_iou, turned
 from flawline.core.masks import Polyline, mask_box
-from flawline.core.progress import Progress
+from flawline.core.progress import Heard, Progress
 from flawline.core.sample import Sample
 from flawline.datasets.dataset import Dataset
 from flawline.datasets.layout import Layout
 from flawline.imaging.decode import write_image
 from flawline.learning import extras, fit
+from flawline.learning.augment import transplanted
 from flawline.learning.crops import CropSampler
 from flawline.learning.presets import PAPER, Preset
 from flawline.samples.drawing import circle, fill, photograph, smooth_noise, stroke, wandering_line
@@ -69,6 +70,20 @@ def test_starting_from_an_earlier_model_keeps_what_it_knew(cli, ceramic, detecto
 def test_training_winds_down_once_validation_has_stalled():
     assert not fit.has_stalled([3, 2, 1.5, 1.4, 1.3, 1.2])
     assert fit.has_stalled([3, 1.0, 1.1, 0.995, 1.2, 1.0])
+
+
+def test_a_training_that_learns_nothing_ends_early_by_itself(ceramic, monkeypatch):
+    monkeypatch.setattr(fit, "_VALIDATE_EVERY", 4)
+    preset = Preset(crop=64, batch=4, scales=(1.0,), rate=0, steps=2000)
+    model = flawline.train(ceramic[1], weights="random", preset=preset, progress=(heard := Heard()))
+    assert any("winding down" in line for line in heard.messages) and model.provenance["steps"] < 400
+
+
+def test_a_transplanted_defect_keeps_its_contrast_on_the_new_ground():
+    planes, ground = np.full((96, 96, 1), 1, np.float32), np.full((96, 96, 1), -1, np.float32)
+    planes[40:50, 40:50] = 0
+    moved = transplanted(np.random.default_rng(0), planes, planes[..., 0] == 0, ground)
+    assert -2.15 < moved[45, 45, 0] < -1.7 and np.abs(moved[planes == 1] + 1).max() < 0.05
 
 
 def dataset(folder, render, count):

@@ -1,6 +1,7 @@
 import json
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,9 +13,10 @@ from flawline import FlawlineError
 from flawline.modelfile import archive
 
 
-@pytest.fixture(scope="module", params=["detector_file", "plate_file"])
+@pytest.fixture(scope="module", params=["detector_file", "plate_file", "appearance"])
 def file(request):
-    return request.getfixturevalue(request.param)
+    stored = Path(__file__).parents[1] / "fixtures/format1/appearance.flaw"
+    return stored if request.param == "appearance" else request.getfixturevalue(request.param)
 
 
 def rewritten(file, target, **changes):

@@ -1,6 +1,7 @@
 """How inner loops are compiled: once, cached on disk, and free of Python's lock."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from numba import njit
@@ -9,7 +10,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compiled(function: Function) -> Function:
-    return njit(cache=True, nogil=True, fastmath=True, error_model="numpy")(function)
+    compile = partial(njit, nogil=True, fastmath=True, error_model="numpy")
+    try:
+        return compile(cache=True)(function)
+    except RuntimeError:  # Numba finds no folder to write to: neither the installation nor the user's cache.
+        return compile()(function)
 
 
 def inlined(function: Function) -> Function:

@@ -83,6 +83,18 @@ def _pieces(field: Array) -> Array:
     return (weights >= max(0.25 * weights.max(), 1e-9))[numbers]
 
 
+def _spanning(soft: Array) -> Array:
+    """Return the largest piece at the highest level at which it reaches across the box, as a boxed defect does."""
+    softer = cv2.GaussianBlur(soft, (0, 0), 1)
+    for share in (0.55, 0.45, 0.36, 0.29, 0.23, 0.18):
+        above = (softer >= min(share * softer.max(), softer.max())).view(np.uint8)
+        _, numbers, stats, _ = cv2.connectedComponentsWithStats(above)
+        largest = 1 + stats[1:, cv2.CC_STAT_AREA].argmax()
+        if (stats[largest, 2:4] >= 0.88 * np.array(soft.shape[::-1])).all():
+            break
+    return numbers == largest
+
+
 def _in_doubt(soft: Array) -> Array:
     """Return the pixels of a box whose defect hardly stands out. Unless thin, it leans to the box's ellipse."""
     y, x = (np.square((2 * np.arange(side) + 1) / side - 1) for side in soft.shape)
@@ -97,7 +109,8 @@ def _in_doubt(soft: Array) -> Array:
     if cv2.distanceTransform(np.pad(pixels, 1).view(np.uint8), cv2.DIST_L2, 3).max() > 0.15 * min(soft.shape):
         pixels, side = _pieces(field + 0.4 * np.maximum(0.8 - reach, -0.6)), min(max(3, min(soft.shape) // 3 | 1), 15)
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))
-    return cv2.morphologyEx(np.pad(pixels, side).view(np.uint8), cv2.MORPH_CLOSE, disc)[side:-side, side:-side]
+    closed = cv2.morphologyEx(np.pad(pixels, side).view(np.uint8), cv2.MORPH_CLOSE, disc)[side:-side, side:-side]
+    return closed | _spanning(soft)
 
 
 def coverage(window: Array, x0: int, y0: int, x1: int, y1: int) -> Array:

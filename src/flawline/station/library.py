@@ -60,9 +60,14 @@ class Library:
     def __init__(self, database: Database) -> None:
         self._database, self._folder = database, database.folder / "recipes"
 
+    def _stored(self, path: Path) -> str:
+        """A file in the station's own folder is named from there, so that the folder can move to another machine."""
+        home, path = self._database.folder.resolve(), path.resolve()
+        return path.relative_to(home).as_posix() if path.is_relative_to(home) else str(path)
+
     def register(self, path: Path, name: str | None = None) -> int:
         """Return a file's number. Edits of it stay in force until the file itself changes."""
-        origin, identity = str(path.resolve()), load(path, threads=1).identity
+        origin, identity = self._stored(path), load(path, threads=1).identity
         with self._database.writing() as writer:
             writer.execute(
                 "INSERT INTO recipes (name, origin, origin_hash, path) VALUES (:name, :path, :hash, :path) "
@@ -82,12 +87,14 @@ class Library:
     def open(self, number: int, path: Path | None = None) -> Loaded:
         if not (rows := self._database.rows("SELECT name, path FROM recipes WHERE number = ?", number)):
             raise FlawlineError(f"recipe {number}", "does not exist", "Choose one from /api/recipe")
-        path = path or Path(rows[0]["path"])
+        path = path or self._database.folder / rows[0]["path"]
         return Loaded(number, rows[0]["name"], path, _warmed(path))
 
     def edited(self, recipe: Loaded, changes: Mapping[str, Any]) -> Loaded:
         """Return a recipe with some keys replaced, in a new file, but not yet in force."""
         document = {key: own for key, own in {**recipe.document, **changes}.items() if own is not None}
+        models = [self._stored(Path(name)) for name in document["models"]]
+        document["models"] = [name if Path(name).is_absolute() else f"../{name}" for name in models]
         write_file(path := self._folder / f"{secrets.token_hex(6)}.toml", tomli_w.dumps(document))
         try:
             return self.open(recipe.number, path)
@@ -98,8 +105,8 @@ class Library:
     def record(self, recipe: Loaded, what: str) -> None:
         text = read_settings_text(recipe.path) if isinstance(recipe.judge, Recipe) else None
         with self._database.writing() as writer:
-            writer.execute("UPDATE recipes SET path = ? WHERE number = ?", (str(recipe.path), recipe.number))
-            values = now(), what, recipe.number, str(recipe.path), recipe.judge.identity, text
+            writer.execute("UPDATE recipes SET path = ? WHERE number = ?", (self._stored(recipe.path), recipe.number))
+            values = now(), what, recipe.number, self._stored(recipe.path), recipe.judge.identity, text
             writer.execute("INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?)", values)
 
     def changes(self, count: int = 100) -> list[dict[str, Any]]:
@@ -107,8 +114,8 @@ class Library:
 
     def before(self, recipe: Loaded) -> Loaded:
         for change in self.changes():
-            if change["path"] != str(recipe.path):
-                return self.open(change["recipe"], Path(change["path"]))
+            if change["path"] != self._stored(recipe.path):
+                return self.open(change["recipe"], self._database.folder / change["path"])
         raise FlawlineError("the recipe", "has none before it", "Choose one from the list")
 
     def at_start(self, model: Path, others: Sequence[str]) -> Loaded:

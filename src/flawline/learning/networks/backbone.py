@@ -53,10 +53,12 @@ class Backbone(nn.Module):
         super().__init__()
         model = create_model(name, colours, weights)
         if name.startswith("vgg"):
-            stages, self.widths = [model.features[:16], model.features[16:23], model.features[23:30]], (256, 512, 512)
+            stages = [model.features[:16], model.features[16:23], model.features[23:30]]
         else:
-            stem = nn.Sequential(model.conv_stem, model.bn1, model.blocks[0])
-            stages, self.widths = [stem, model.blocks[1], model.blocks[2]], (32, 64, 96)
+            stages = [nn.Sequential(model.conv_stem, model.bn1, model.blocks[0]), model.blocks[1], model.blocks[2]]
+        self.widths = [
+            [own for own in stage.modules() if isinstance(own, nn.Conv2d)][-1].out_channels for stage in stages
+        ]
         if twin:
             first = stages[0][0]
             # The difference from the twin gets the same kinds of filter, each in another channel.
