@@ -39,7 +39,7 @@ def sizes(base):
     return {"anchor_sizes": (8 * base, 16 * base, 32 * base)}
 
 
-IMPROVED = Preset(scales=(1.0,), crop=160, batch=8, threshold=0.5, foreground_iou=0.7, **sizes(8))
+IMPROVED = Preset(scales=(1.0,), crop=160, batch=8, threshold=0.5, foreground_iou=0.7, detail_side=0, **sizes(8))
 VARIANTS = {
     "improved": {},
     "usual ratios": {"anchor_ratios": USUAL_RATIOS},
@@ -131,10 +131,10 @@ def curves(_):
 
 
 def preset(_):
-    """Crops are smaller than the preset's own, which would take six times as long."""
+    """Crops are smaller than the preset's own, which would take fourteen times as long."""
     data = read_dataset(options.work / "train/annotations.json")
     few = replace(data, samples=[own for own in data.samples if len(own.defects) == 6][:8])
-    model = flawline.train(few, preset=PAPER.model_copy(update={"crop": 192}), steps=options.steps // 2, minutes=600)
+    model = flawline.train(few, preset=PAPER.model_copy(update={"crop": 128}), steps=options.steps // 3, minutes=600)
     print("   loss by step:", model.provenance["losses"][:: max(1, len(model.provenance["losses"]) // 5)])
     row("on its images", scored(model, few.samples))
 
@@ -144,7 +144,7 @@ if __name__ == "__main__":
     parser = arguments(__doc__, data=False)
     parser.add_argument("experiments", nargs="+", choices=jobs)
     parser.add_argument("--work", type=Path, required=True, help="a folder for the images and models")
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--seeds", type=int, default=1, help="average over this many trainings")
     parser.add_argument("--peer", type=Path, help="a Python with ultralytics")
     options = parser.parse_args()

@@ -94,9 +94,9 @@ def test_made_up_defects_lie_where_they_are_said_to(shape):
 
 def test_a_faint_hairline_on_a_dusty_glaze_is_found_from_good_glazes_alone():
     random = np.random.default_rng(0)
-    dusts = [-120.0 * (random.random((240, 320)) < 0.0005) for _ in range(14)]
+    dusts = [-120.0 * (random.random((240, 320)) < 0.0005) for _ in range(24)]
     glazes = [photograph(random, 170 + 6 * smooth_noise(random, (320, 240), 80) + dust, 1.5) for dust in dusts]
     model = flawline.teach(glazes[:10], method="appearance", weights="random")
-    hairline = 1 - 0.25 * stroke((320, 240), np.array([(60.0, 60), (200, 150)]), 1.5)
-    assert sum(model.inspect(glaze).verdict == "ok" for glaze in glazes[10:]) >= 3
+    hairline = 1 - 0.35 * stroke((320, 240), np.array([(60.0, 60), (200, 150)]), 1.5)
+    assert sum(model.inspect(glaze).verdict == "ok" for glaze in glazes[10:]) >= 11
     assert all(model.inspect(glaze * hairline).defects[0].length_px > 130 for glaze in glazes[10:])

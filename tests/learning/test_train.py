@@ -7,6 +7,7 @@ import pytest
 
 import flawline
 from flawline import Defects, FlawlineError
+from flawline.core import extras
 from flawline.core.boxes import box_iou, turned
 from flawline.core.masks import Polyline, mask_box
 from flawline.core.progress import Heard, Progress
@@ -14,7 +15,7 @@ from flawline.core.sample import Sample
 from flawline.datasets.dataset import Dataset
 from flawline.datasets.layout import Layout
 from flawline.imaging.decode import write_image
-from flawline.learning import extras, fit
+from flawline.learning import fit
 from flawline.learning.augment import transplanted
 from flawline.learning.crops import CropSampler
 from flawline.learning.presets import PAPER, Preset

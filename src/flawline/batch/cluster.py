@@ -8,16 +8,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import distributed
+
 from flawline.batch.workers import Job, Workers
 from flawline.core.decide import not_inspected
 from flawline.core.errors import FlawlineError
 from flawline.core.inspection import Inspection, Inspector
 from flawline.imaging.decode import decode_image, read_encoded
-
-try:
-    import distributed
-except ImportError as missing:
-    raise FlawlineError("--scheduler", "needs Dask", 'Run pip install ".[cluster]" in the Flawline folder') from missing
 
 _CONNECT_SECONDS = 10
 Packed = list[tuple[bytes, str]] | str

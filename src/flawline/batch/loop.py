@@ -9,6 +9,7 @@ from functools import partial
 from flawline.batch.journal import Journal
 from flawline.batch.workers import Job, local_workers
 from flawline.core.decide import not_inspected
+from flawline.core.extras import require_extra
 from flawline.core.inspection import Inspection, Inspector
 from flawline.core.parallel import map_in_order
 from flawline.core.progress import SILENT, Progress
@@ -40,6 +41,7 @@ def inspect_images(
     known = [bool(journal and journal.holds(name)) for name in names]
     with ExitStack() as stack:
         if scheduler:
+            require_extra("cluster", "--scheduler")
             from flawline.batch.cluster import cluster_workers
 
             workers = stack.enter_context(cluster_workers(model, scheduler))

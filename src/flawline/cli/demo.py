@@ -8,9 +8,10 @@ from typer import Argument, Option
 
 from flawline.cli import options
 from flawline.cli.judge import print_evaluation
-from flawline.cli.serve import Port, require_station_extra
+from flawline.cli.serve import Port
 from flawline.cli.terminal import Log, progress_shown, say
 from flawline.core.errors import FlawlineError
+from flawline.core.extras import require_extra
 
 if TYPE_CHECKING:
     from flawline.core.progress import Progress
@@ -39,7 +40,7 @@ def demo(
         _teach_brackets(folder / "brackets", progress)
         if not serve:
             return _train_on_ceramic(folder / "ceramic", minutes, weights, progress)
-    require_station_extra()
+    require_extra("station", "--serve")
     from flawline.station import app
     from flawline.station.config import read_settings
     from flawline.station.sources.conveyor import Conveyor
@@ -64,13 +65,13 @@ def _teach_brackets(folder: Path, progress: "Progress") -> None:
 
 
 def _train_on_ceramic(folder: Path, minutes: float, weights: str | None, progress: "Progress") -> None:
-    from flawline.learning.extras import RANDOM, backbone_weights, require_train_extra
     from flawline.learning.presets import FAST
     from flawline.learning.train import train
+    from flawline.learning.weights import RANDOM, backbone_weights
     from flawline.samples.sets import write_ceramic_set
 
     try:
-        require_train_extra("The demo's second half")
+        require_extra("train", "The demo's second half")
     except FlawlineError as error:
         return say(str(error))
     say(f"Rendering glossy ceramic with six classes of defect, and training on it for {minutes:g} minutes.")

@@ -1,6 +1,5 @@
 """The `serve` command."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -8,16 +7,9 @@ from typer import Option
 
 from flawline.cli import options
 from flawline.cli.terminal import Log
-from flawline.core.errors import FlawlineError
+from flawline.core.extras import require_extra
 
 Port = Annotated[int | None, Option(metavar="N", help="The page's port; 8000 by default.")]
-
-
-def require_station_extra() -> None:
-    if not all(map(find_spec, ("fastapi", "uvicorn", "pymodbus", "paho", "prometheus_client", "tomli_w"))):
-        raise FlawlineError(
-            "the station", "needs the `station` extra", 'Run pip install ".[station]" in the Flawline folder'
-        )
 
 
 def serve(
@@ -27,7 +19,7 @@ def serve(
     config: Annotated[Path | None, Option(metavar="FILE", help="A TOML file for cameras, the PLC and MQTT.")] = None,
 ) -> None:
     """Run an inspection station until it is stopped."""
-    require_station_extra()
+    require_extra("station", "serve")
     from flawline.station import app
     from flawline.station.config import read_settings
 

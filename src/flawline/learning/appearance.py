@@ -11,15 +11,16 @@ from flawline.appearance.features import COARSE, LEVELS, WHOLE, Eyes
 from flawline.appearance.memory import Memory, greedy_coreset
 from flawline.appearance.model import AppearanceModel, AppearanceSettings
 from flawline.core.errors import FlawlineError
+from flawline.core.extras import require_extra
 from flawline.core.progress import Progress
 from flawline.core.types import Array, Image, PathLike
 from flawline.datasets.copies import alike_by_look, alike_by_name, join
 from flawline.imaging.frames import FrameLimits, usual_sharpness
 from flawline.imaging.light import GreyMap, exposure
-from flawline.learning.extras import backbone_weights, require_train_extra
 from flawline.learning.limits import limit_of, odd_one
 from flawline.learning.presets import EFFICIENTNET, MOBILENET
 from flawline.learning.sampling import Gleaned, for_each, glean
+from flawline.learning.weights import backbone_weights
 from flawline.learning.wishes import Shot, Wishes
 from flawline.modelfile.archive import provenance
 from flawline.modelfile.runtime import open_graph
@@ -34,6 +35,8 @@ _FALSE_REJECTS = 0.03
 _MANY_PARTS = 40
 _FEW_FALSE_REJECTS = 0.1
 """A part left out of a few looks much stranger to the rest than a new one will to all, so this overstates the rate."""
+_LEAST_LIMIT = 5.5
+"""A few parts that happen to be very alike do not bring the limit nearer than this."""
 _SMALLEST_SEEN = 4
 """A defect needs about this many working pixels across."""
 _NO_PEAKS = (NOTHING,) * LEVELS
@@ -119,7 +122,7 @@ def teach_appearance(
     wishes: Wishes,
     progress: Progress,
 ) -> AppearanceModel:
-    require_train_extra("the appearance method")
+    require_extra("train", "the appearance method")
     from flawline.learning.networks.patches import feature_graphs
 
     files = {name: backbone_weights(name, weights) for name in (MOBILENET, EFFICIENTNET)}
@@ -173,7 +176,7 @@ def _units(peaks: Array, share: float) -> Limits:
     patches lie near remembered ones, as on an object, than on a random surface.
     """
     usual, high = np.quantile(peaks, (0.5, share), axis=0)
-    spreads = np.maximum(high - usual, [*[1 + 25 / len(peaks)] * COARSE, 0.1, 0.1])
+    spreads = np.maximum(high - usual, [*[1 + 25 / len(peaks)] * COARSE, 0.1, 0.2])
     spreads[COARSE] *= np.clip(np.exp(usual[COARSE]), 0.7, 1.6)
     return Limits(usual=tuple(usual.tolist()), spreads=tuple(spreads.tolist()))
 
@@ -197,7 +200,7 @@ def _limits(peaks: Array, parts: int) -> Limits:
     worst = units.strengths(peaks)
     if parts >= _MANY_PARTS:
         return units.model_copy(update={"limit": 1.01 * float(np.quantile(worst, 1 - _FALSE_REJECTS, method="higher"))})
-    return units.model_copy(update={"limit": max(limit_of(worst, _FEW_FALSE_REJECTS), 4.0)})
+    return units.model_copy(update={"limit": max(limit_of(worst, _FEW_FALSE_REJECTS), _LEAST_LIMIT)})
 
 
 def _lowering(good: Array, bad: Array, progress: Progress) -> float:

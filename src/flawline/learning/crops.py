@@ -83,7 +83,7 @@ class CropSampler:
     def __init__(self, layout: Layout, classes: Sequence[str]) -> None:
         self.layout, self.store = layout, ImageStore()
         self.mistakes: deque[Place] = deque(maxlen=300)
-        """Where the network saw a defect that is not there; later crops return to these."""
+        """Where the network saw a defect that is not there, or misnamed one; later crops return to these."""
         self._numbers = {name: number for number, name in enumerate(classes, 1)}
         self._views: list[View] = []
         self._defects: dict[int, list[Place]] = {}

@@ -30,8 +30,8 @@ class Preset(Settings):
     """How many of those the head learns from."""
     pooling: Literal["align", "max"] = "align"
     roi_side: int = 5
-    detail_side: int = 0
-    replay: float = 2
+    detail_side: int = 5
+    """The head also pools the backbone's stride 4 on a grid of this side, or 0: a gap of 2 px may decide a class."""
     hidden: int = 192
     beta: float = 0.5
     """Where the head's smooth-L1 loss turns from square to linear."""
@@ -57,6 +57,7 @@ PAPER = Preset(
     regions=128,
     pooling="max",
     roi_side=7,
+    detail_side=0,
     hidden=4096,
     beta=1.0,
     batch=1,

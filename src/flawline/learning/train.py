@@ -10,6 +10,7 @@ import numpy as np
 
 from flawline.core.defects import Defects
 from flawline.core.errors import FlawlineError
+from flawline.core.extras import require_extra
 from flawline.core.progress import SILENT, Progress
 from flawline.core.sample import Sample
 from flawline.core.types import PathLike
@@ -23,10 +24,10 @@ from flawline.detector.model import Detector
 from flawline.evaluation.thresholds import Aim
 from flawline.learning.calibrate import KNOWN_FRAMES, calibrate
 from flawline.learning.crops import CropSampler
-from flawline.learning.extras import backbone_weights, require_train_extra
 from flawline.learning.feed import Feed
 from flawline.learning.fit import Fitting, History
 from flawline.learning.presets import Preset, preset_named
+from flawline.learning.weights import backbone_weights
 from flawline.modelfile.archive import provenance
 from flawline.recipes.load import load_model
 
@@ -63,7 +64,7 @@ def train(
         raise FlawlineError(f"minutes {minutes}", "is not a length of time", "Give a number above 0")
     seconds = 60 * (minutes or USUAL_MINUTES)
     end = (time.monotonic() if started is None else started) + seconds
-    require_train_extra()
+    require_extra("train", "train")
     preset = preset_named(preset) if isinstance(preset, str) else preset
     aim = Aim(max_escapes, max_false_rejects, preset.threshold)
     earlier = None if start_from is None else _earlier_model(start_from, preset)

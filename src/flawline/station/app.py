@@ -20,6 +20,7 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from flawline.core.errors import FlawlineError
+from flawline.core.extras import require_extra
 from flawline.core.progress import SILENT, Progress
 from flawline.station.config import StationSettings
 from flawline.station.guard import COOKIE, Guard
@@ -44,6 +45,7 @@ def _services(line: Line, simulated: Callable[[], Camera] | None) -> dict[str, S
             run_camera, line, partial(VideoCamera, settings.video.source), settings.video.trigger, "video"
         )
     if settings.basler:
+        require_extra("basler", "[basler]")
         from flawline.station.sources.basler import BaslerCamera
 
         services["camera"] = partial(

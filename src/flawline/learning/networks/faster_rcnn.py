@@ -64,7 +64,7 @@ class FasterRCNN(nn.Module):
         return decode(corrections, boxes), scores, links, maps[8].mean((2, 3))[0]
 
     def loss(self, batch: Batch, random: torch.Generator) -> tuple[Tensor, Tensor]:
-        """Return a batch's loss, and the regions (crop, x0, y0, x1, y1) wrongly taken for defects."""
+        """Return a batch's loss, and the regions (crop, x0, y0, x1, y1) that it got wrong."""
         features, maps = self.features(batch.images, batch.levels)
         logits, offsets = self.proposals(features)
         columns = features.shape[3]

@@ -10,6 +10,7 @@ from flawline.learning.presets import Preset
 
 _FOREGROUND_IOU = 0.45
 _BACKGROUND_IOU = 0.3
+_WELL_PLACED = 0.6
 
 
 class RoIHead(nn.Module):
@@ -31,14 +32,14 @@ class RoIHead(nn.Module):
         pooled = roi_pool(*where) if self.preset.pooling == "max" else roi_align(*where, sampling_ratio=1, aligned=True)
         pooled = pooled.flatten(1)
         if side := self.preset.detail_side:
-            pooled = torch.cat([pooled, roi_align(detail.float(), regions, side, 1 / 4, 1, True).flatten(1)], 1)
+            pooled = torch.cat([pooled, roi_align(detail.float(), regions, side, 1 / 4, 1, aligned=True).flatten(1)], 1)
         hidden = self.layers(pooled)
         return self.classes(hidden).float(), self.offsets(hidden).float()
 
     def loss(
         self, features: Tensor, detail: Tensor, regions: Tensor, boxes: Tensor, classes: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Return the loss, and the background regions that were taken for defects."""
+        """Return the loss, and the regions of plain background or plain defects that were misnamed."""
         crop, proposed = regions[:, 0].long(), regions[:, 1:]
         iou, inside = overlaps(proposed[:, None], boxes[crop])
         best, owner = (iou * (classes[crop] > 0)).max(1)
@@ -56,5 +57,5 @@ class RoIHead(nn.Module):
         placing = functional.smooth_l1_loss(offsets[foreground], targets, reduction="sum", beta=self.preset.beta)
         with torch.no_grad():
             right = logits.softmax(1).gather(1, (classes[crop, owner] * foreground)[:, None])[:, 0]
-            mistakes = regions[((best[used] < 0.05) | (best[used] > self.preset.replay)) & (right < 0.5)]
+            mistakes = regions[((best[used] < 0.05) | (best[used] > _WELL_PLACED)) & (right < 0.5)]
         return (2 * naming + 0.5 * placing) / max(len(regions), 1), mistakes

@@ -65,7 +65,7 @@ class Trainer:
         torch.set_num_threads(self._cores)
 
     def step(self, draw: Draw, number: int, rate: float) -> tuple[float, list[Place]]:
-        """Learn from batch `number` at a share of the full rate. Return its loss, and where it saw false defects."""
+        """Learn from batch `number` at a share of the full rate. Return its loss, and where it was wrong."""
 
         def work(share: int) -> tuple[float, list[Place], Sequence[Tensor]]:
             random = np.random.default_rng([self._seed, number, self.ranks.rank, share])

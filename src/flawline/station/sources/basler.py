@@ -4,15 +4,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from pypylon import genicam, pylon
+
 from flawline.core.errors import FlawlineError
 from flawline.core.types import Image
 from flawline.station.config import BaslerSettings
 from flawline.station.sources.camera import FrameLost
-
-try:
-    from pypylon import genicam, pylon
-except ImportError as missing:
-    raise FlawlineError("[basler]", "needs pypylon", 'Run pip install ".[basler]" in the Flawline folder') from missing
 
 _TRANSPORTS = {"usb": "BaslerUsb", "gige": "BaslerGigE", "emulator": "BaslerCamEmu"}
 _TIMEOUT_MS = 3000

@@ -1,18 +1,10 @@
-"""What learning with a network needs beyond the plain installation."""
+"""Where a backbone's starting weights come from."""
 
 import os
-from importlib.util import find_spec
 
-from flawline.core.errors import FlawlineError
 from flawline.core.types import PathLike
 
 RANDOM = "random"
-
-
-def require_train_extra(job: str = "train") -> None:
-    if missing := [name for name in ("torch", "torchvision", "timm", "onnx") if find_spec(name) is None]:
-        remedy = 'Install the `train` extra: run pip install ".[train]" in the Flawline folder'
-        raise FlawlineError(job, f"needs {', '.join(missing)}", remedy)
 
 
 def backbone_weights(backbone: str, weights: PathLike | None) -> PathLike | None:
