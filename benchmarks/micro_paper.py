@@ -1,4 +1,4 @@
-"""The micro-defects paper's experiments, on rendered ceramic, with the small backbone and the paper's threshold of 0.5.
+"""The micro-defects paper's experiments, on deeppcb, with the small backbone and the paper's threshold of 0.5.
 
 bwp          mean BWP against k (section 2.2.1)
 anchors      with and without K-means ratios (section 3.2)
@@ -12,6 +12,7 @@ preset       the `paper` preset itself, VGG16 included, on a few images
 Models are kept in --work, so experiments share them.
 """
 
+import json
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -30,7 +31,6 @@ from flawline.datasets.read import read_dataset
 from flawline.evaluation.metrics import measure
 from flawline.learning.presets import PAPER, Preset
 from flawline.reports.plots import Charts
-from flawline.samples.sets import write_ceramic_set
 
 USUAL_RATIOS = 0.5, 1.0, 2.0
 
@@ -56,25 +56,24 @@ TABLES = {
 }
 
 
-def samples_of(work, name):
-    return read_dataset(work / name / "annotations.json").samples
+def read(split):
+    return read_dataset(options.data / f"deeppcb/{split}.json")
 
 
-def trained(work, name, steps, seed):
-    """Return a variant's file. It trains on one thread, and on boxes alone as the paper does."""
-    if not (path := work / f"{name} {steps} {seed}.flaw").exists():
+def trained(data, test, work, name, steps, seed):
+    """Return a variant's file, with its figures beside it; both are made on one thread."""
+    if not (path := work / f"{name} {steps} {seed}.flaw").with_suffix(".json").exists():
         import torch
 
         torch.set_num_threads(1)
-        data = read_dataset(work / "train/annotations.json")
-        boxed = [replace(own, defects=own.defects.replace(masks=None)) for own in data.samples]
         preset = IMPROVED.model_copy(update=VARIANTS[name])
-        flawline.train(replace(data, samples=boxed), preset=preset, steps=steps, seed=seed, minutes=600).save(path)
+        flawline.train(data, preset=preset, steps=steps, seed=seed, minutes=600).save(path)
+        path.with_suffix(".json").write_text(json.dumps(scored(flawline.load(path, threads=1), test)))
     return path
 
 
-def scored(inspector, samples):
-    results = [inspector.inspect(sample.image) for sample in samples]
+def scored(inspector, samples, twins=None):
+    results = [inspector.inspect(own.image, reference=twins and twins / own.image.name) for own in samples]
     figures = measure(samples, results)
     return figures.precision, figures.recall, figures.f, figures.map, np.median([result.ms for result in results])
 
@@ -85,33 +84,35 @@ def row(name, figures):
 
 def runs(wanted):
     """Return the models of (variant, steps) pairs, one for each seed."""
-    jobs = [(options.work, *own, seed) for own in wanted for seed in range(options.seeds)]
+    data, test = read("train"), read("test").samples[:: options.every]
+    jobs = [(data, test, options.work, *own, seed) for own in wanted for seed in range(options.seeds)]
     with ProcessPoolExecutor(usable_cores(), multiprocessing.get_context("spawn")) as pool:
         files = list(pool.map(trained, *zip(*jobs, strict=True)))
     return [files[start : start + options.seeds] for start in range(0, len(files), options.seeds)]
 
 
 def mean_figures(files):
-    return np.mean([scored(flawline.load(file), samples_of(options.work, "test")) for file in files], 0)
+    return np.mean([json.loads(file.with_suffix(".json").read_text()) for file in files], 0)
 
 
 def table(title):
     for name, files in zip(TABLES[title], runs([(name, options.steps) for name in TABLES[title]]), strict=True):
         row(name, mean_figures(files))
     if title == "baselines":
-        row("SVM with LBP", scored(LbpSvm(samples_of(options.work, "train")), samples_of(options.work, "test")))
+        train, test = read("train").samples, read("test").samples[:: options.every]
+        twins = options.data / "deeppcb/reference"
+        row("SVM with LBP", scored(LbpSvm(train[::4], twins), test, twins))
         if options.peer:
-            train, test = (samples_of(options.work, name) for name in ("train", "test"))
-            yolo(options.peer, train, test, options.work / "yolo", options.steps / 500, 640)
+            yolo(options.peer, train, test, options.work / "yolo", options.steps / 500, 320)
 
 
 def bwp(_):
-    sides = np.log(box_sides(np.concatenate([own.defects.boxes for own in samples_of(options.work, "train")])))
+    sides = np.log(box_sides(np.concatenate([own.defects.boxes for own in read("train").samples])))
     print("  ", {k: round(own, 3) for k, own in bwp_by_clusters((sides[:, 1] - sides[:, 0]).round(9), 8).items()})
 
 
 def brightness(_):
-    under_other_light(runs([("improved", options.steps)])[0][0], samples_of(options.work, "test"))
+    under_other_light(runs([("improved", options.steps)])[0][0], read("test").samples[:: options.every])
 
 
 def curves(_):
@@ -132,8 +133,7 @@ def curves(_):
 
 def preset(_):
     """Crops are smaller than the preset's own, which would take fourteen times as long."""
-    data = read_dataset(options.work / "train/annotations.json")
-    few = replace(data, samples=[own for own in data.samples if len(own.defects) == 6][:8])
+    few = replace(data := read("train"), samples=data.samples[::200])
     model = flawline.train(few, preset=PAPER.model_copy(update={"crop": 128}), steps=options.steps // 3, minutes=600)
     print("   loss by step:", model.provenance["losses"][:: max(1, len(model.provenance["losses"]) // 5)])
     row("on its images", scored(model, few.samples))
@@ -141,16 +141,17 @@ def preset(_):
 
 if __name__ == "__main__":
     jobs = {"bwp": bwp, **dict.fromkeys(TABLES, table), "brightness": brightness, "curves": curves, "preset": preset}
-    parser = arguments(__doc__, data=False)
+    parser = arguments(__doc__)
     parser.add_argument("experiments", nargs="+", choices=jobs)
-    parser.add_argument("--work", type=Path, required=True, help="a folder for the images and models")
+    parser.add_argument("--work", type=Path, required=True, help="a folder for the models")
     parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--seeds", type=int, default=1, help="average over this many trainings")
+    parser.add_argument("--every", type=int, default=1, help="score only every nth test image")
     parser.add_argument("--peer", type=Path, help="a Python with ultralytics")
     options = parser.parse_args()
-    for split, images, seed in (("train", 240, 11), ("test", 160, 12)):
-        if not (options.work / split).exists():
-            write_ceramic_set(options.work / split, images, seed)
+    wanted = {name for title in options.experiments for name in TABLES.get(title, ())}
+    if wanted:
+        runs([(name, options.steps) for name in sorted(wanted)])  # All at once, so that no core waits.
     for experiment in options.experiments:
         print(experiment)
         jobs[experiment](experiment)

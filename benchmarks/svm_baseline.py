@@ -1,6 +1,7 @@
 """The micro-defects paper's classical baseline: an SVM that names local binary patterns.
 
-The paper does not say where its windows come from. Here they are the places that stand out from their surroundings.
+The paper does not say where its windows come from. Here they are where an image differs from its good twin,
+which is a help that no other method in the table gets.
 """
 
 import cv2
@@ -19,15 +20,15 @@ from flawline.imaging.decode import read_image
 from flawline.imaging.inspector import Judge
 
 
-def windows(grey):
-    """Return the boxes of what stands out, and each one's histograms of patterns at three radii."""
-    apart = cv2.absdiff(cv2.GaussianBlur(grey, (0, 0), 1), cv2.medianBlur(grey, 41)) > 7
-    joined = cv2.morphologyEx(apart.astype(np.uint8), cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8))
+def windows(grey, twin):
+    """Return the boxes of what differs, and each one's histograms of patterns at three radii."""
+    apart = cv2.morphologyEx((cv2.absdiff(grey, twin) > 100).view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+    joined = cv2.dilate(apart, np.ones((21, 21), np.uint8))  # The labels' boxes leave about this much room.
     stats = cv2.connectedComponentsWithStats(joined)[2][1:]
-    boxes = np.hstack([stats[:, :2], stats[:, :2] + stats[:, 2:4]])[stats[:, 4] > 12]
+    boxes = np.hstack([stats[:, :2], stats[:, :2] + stats[:, 2:4]])
     features = []
     for x0, y0, x1, y1 in boxes:
-        window = grey[max(y0 - 3, 0) : y1 + 3, max(x0 - 3, 0) : x1 + 3]
+        window = grey[y0:y1, x0:x1]
         codes = [local_binary_pattern(window, 8, radius, "uniform").astype(int).ravel() for radius in (1, 2, 4)]
         features.append(np.concatenate([np.bincount(own, minlength=10) / own.size for own in codes]))
     return boxes.astype(float), features
@@ -36,16 +37,16 @@ def windows(grey):
 class LbpSvm(Judge):
     rules, scale = Rules(), None
 
-    def __init__(self, samples):
+    def __init__(self, samples, twins):
         features, labels = [], []
         for sample in samples:
-            boxes, own = windows(read_image(sample.image))
+            boxes, own = windows(read_image(sample.image), read_image(twins / sample.image.name))
             features += own
             overlaps = np.column_stack([box_iou(boxes, sample.defects.boxes), np.full(len(boxes), MIN_IOU)])
             labels += np.array([*sample.defects.labels, ""])[overlaps.argmax(1)].tolist()
         self.svm = make_pipeline(StandardScaler(), SVC(C=10)).fit(features, labels)
 
     def find(self, image, reference=None):
-        boxes, features = windows(image)
+        boxes, features = windows(image, reference)
         labels = self.svm.predict(features) if features else np.array([], str)
         return Findings(Defects(boxes[labels != ""], labels[labels != ""].tolist()))

@@ -21,7 +21,7 @@ data = yaml.safe_load((folder / "data.yaml").read_text())
 Path("val.txt").write_text(str(min((folder / "images").iterdir())))
 Path("peer.yaml").write_text(yaml.safe_dump(data | {"path": str(folder), "val": "val.txt"}))
 model = YOLO("yolo11n.yaml")
-model.add_callback("on_train_start", lambda _: torch.set_num_threads(os.cpu_count()))
+model.add_callback("on_train_start", lambda _: torch.set_num_threads(len(os.sched_getaffinity(0))))
 model.train(
     data="peer.yaml",
     time=minutes / 60,

@@ -177,4 +177,4 @@ def test_what_is_missing_is_named_and_an_earlier_model_stays(cli, ceramic, tmp_p
     assert "is not a .flaw file" in cli("train", ceramic[1], "-o", ceramic[1]).err
     monkeypatch.setattr(extras, "find_spec", lambda name: None)
     outcome = cli("train", ceramic[1], "-o", model)
-    assert (outcome.status, model.read_text()) == (2, "earlier") and "Install the `train` extra" in outcome.err
+    assert (outcome.status, model.read_text()) == (2, "earlier") and "flawline[train]" in outcome.err

@@ -181,3 +181,13 @@ def test_a_newer_database_is_refused(tmp_path):
         newer.execute("PRAGMA user_version = 99")
     with pytest.raises(FlawlineError, match="schema 99"):
         Database(tmp_path)
+
+
+def test_settings_may_be_typed_in_any_letter_case_but_not_twice(tmp_path):
+    (path := tmp_path / "s.toml").write_text('Port = 8100\n[Basler]\nserial = "Ab"\nTrigger = "line1"')
+    settings = read_settings(path)
+    assert (settings.port, settings.basler.serial, settings.basler.trigger) == (8100, "Ab", "Line1")
+    assert read_settings(path, port=9000).port == 9000
+    path.write_text("port = 1\nPORT = 2")
+    with pytest.raises(FlawlineError, match="PORT"):
+        read_settings(path)

@@ -1,12 +1,34 @@
 """The base of all settings."""
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from typing import Any, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+
+def _choices(annotation: object) -> list[str]:
+    return (
+        [annotation] if isinstance(annotation, str) else [one for own in get_args(annotation) for one in _choices(own)]
+    )
 
 
 class Settings(BaseModel):
     """A small frozen model that rejects unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_any_case(cls, given: Any) -> Any:
+        """Keys, and words from a fixed list, may be typed in any letter case."""
+        if not isinstance(given, dict) or len(lowered := {str(key).lower(): own for key, own in given.items()}) < len(
+            given
+        ):
+            return given
+        for key, value in lowered.items():
+            if isinstance(value, str) and key in cls.model_fields:
+                choices = _choices(cls.model_fields[key].annotation)
+                lowered[key] = next((own for own in choices if own.lower() == value.lower()), value)
+        return lowered
 
 
 def first_complaint(error: ValidationError) -> str:

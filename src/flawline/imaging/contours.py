@@ -24,7 +24,8 @@ class Stages(NamedTuple):
 def denoise(grey: Image) -> Image:
     """Return a uint8 image after as much BM3D as its noise needs: none if that is slight beside its contrast."""
     sigma = noise_level(grey)
-    if sigma < 0.05 * float(cv2.meanStdDev(grey)[1][0, 0]) + 0.5:
+    darkest, brightest = cv2.minMaxLoc(cv2.pyrDown(cv2.pyrDown(grey)))[:2]
+    if sigma < 0.02 * (brightest - darkest) + 0.5:
         return grey
     return cv2.convertScaleAbs(np.maximum(bm3d(grey, sigma, quick=True), 0))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from flawline.core.types import Array
 
-_MOST = 200
+_MOST = 2000
 
 
 class Region(NamedTuple):
@@ -21,7 +21,7 @@ class Region(NamedTuple):
 def regions_above(values: Array, least: float, bridge: int = 1) -> list[Region]:
     """Return the connected regions that reach `least`, each grown by a square of side `bridge` first.
 
-    A part with hundreds is ruined anyway: the rest are then returned together, as one.
+    A part with thousands is ruined anyway: the rest are then returned together, as one.
     """
     above = cv2.dilate((values >= least).astype(np.uint8), np.ones((bridge, bridge), np.uint8))
     count, numbers, stats, _ = cv2.connectedComponentsWithStats(above)

@@ -14,6 +14,7 @@ from flawline.core.rules import WHOLLY
 from flawline.core.settings import Settings
 from flawline.core.types import Array, Image
 from flawline.imaging.light import displayable
+from flawline.imaging.planes import shrunk
 from flawline.imaging.silhouette import find_silhouette, outer_shape
 
 _FINEST = 96
@@ -52,14 +53,13 @@ class Zone(Settings):
 
 def frame_outline(image: Image) -> Array:
     """Return the outline of the part that lies on the frame's background."""
-    scale = min(1.0, _OUTLINE_SIDE / max(image.shape[:2]))
-    size = max(1, round(image.shape[1] * scale)), max(1, round(image.shape[0] * scale))
-    if (silhouette := find_silhouette(cv2.resize(displayable(image), size, interpolation=cv2.INTER_AREA))) is None:
+    small = shrunk(displayable(image), _OUTLINE_SIDE)
+    if (silhouette := find_silhouette(small)) is None:
         raise FlawlineError(
             "the part's edge", "cannot be found", "An edge band needs the whole part on a plain background"
         )
     rings = cv2.findContours(outer_shape(silhouette).astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
-    return (rings[0].reshape(-1, 2) + 0.5) / scale
+    return (rings[0].reshape(-1, 2) + 0.5) * np.divide(image.shape[1::-1], small.shape[1::-1])
 
 
 def share_inside(box: Array, ring: Array, band: float | None = None) -> float:

@@ -15,6 +15,7 @@ from flawline.golden.model import GoldenModel
 from flawline.imaging.inspector import Judge, Model
 from flawline.imaging.measure import measured
 from flawline.recipes.load import load
+from flawline.recipes.read import RecipeSettings
 from flawline.recipes.recipe import Recipe
 from flawline.station.database import Database
 from flawline.station.records import now
@@ -40,7 +41,8 @@ class Loaded(NamedTuple):
         """The recipe's TOML, with its models' full paths."""
         if not isinstance(self.judge, Recipe):
             return {"models": [str(self.path)]}
-        document = parse_toml(read_settings_text(self.path), self.path)
+        typed = RecipeSettings.model_validate(parse_toml(read_settings_text(self.path), self.path))
+        document = typed.model_dump(mode="json", by_alias=True, exclude_unset=True)
         return document | {"models": [str(self.path.parent / name.replace("\\", "/")) for name in document["models"]]}
 
 

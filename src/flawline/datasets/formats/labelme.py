@@ -43,7 +43,7 @@ def _shape(shape: dict[str, Any]) -> Shape:
         case "line" | "linestrip" | "point" | "points":
             return shapes.polyline(label, points)
         case "circle":
-            centre, rim = points
+            centre, rim = (list(map(shapes.number, point)) for point in points)
             return shapes.ellipse(label, centre[0], centre[1], math.dist(centre, rim), math.dist(centre, rim))
         case "mask":
             try:
