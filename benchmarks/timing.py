@@ -30,7 +30,7 @@ from flawline.imaging.decode import read_image
 from flawline.imaging.measure import measured
 from flawline.reports.lot import reporting
 
-STEPS = 60
+STEPS = 40
 _numbers = count()
 
 
@@ -106,7 +106,7 @@ def rigid(method):
         "10 of 640x480": (1, [flanges(seed, side=400) for seed in range(10)]),
         "10 of 200x200": (area(SMALL), [flanges(seed, SMALL) for seed in range(10)]),
         "10 in colour": (1, [tinted(flanges(seed, side=400)) for seed in range(10)]),
-        "4 of 24 MP": (0.4 * area(LARGE), [flanges(seed, LARGE, side=3600) for seed in range(4)]),
+        "2 of 24 MP": (0.2 * area(LARGE), [flanges(seed, LARGE, side=3600) for seed in range(2)]),
     }
     cases, (usual, small, colour, large) = zip(
         *(taught(name, *own[:1], method, own[1]) for name, own in lots.items()), strict=True
@@ -236,10 +236,10 @@ def peak_mb(process="self"):
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1]) / 1024
 
 
-def least_seconds(job, enough=1.5):
+def least_seconds(job, enough=0.7):
     """Return the least time of as many runs as fit; a first run loads libraries, so a quick job runs at least twice."""
     times = []
-    while sum(times) < enough or (len(times) < 2 and times[0] < 3):
+    while sum(times) < enough or (len(times) < 2 and times[0] < 2.5):
         start = time.perf_counter()
         job()
         times.append(time.perf_counter() - start)

@@ -28,6 +28,10 @@ model.train(
     imgsz=size,
     batch=8,
     nbs=8,
+    optimizer="AdamW",  # Its default works in bfloat16, which a CPU may only emulate: a step then takes seconds.
+    lr0=0.002,
+    warmup_epochs=0.5,
+    warmup_bias_lr=0.0,
     device="cpu",
     cache="ram",
     plots=False,

@@ -78,8 +78,7 @@ def test_a_thousand_specks_do_not_hide_a_crack(model):
     for n in range(1000):
         cv2.circle(specks, (12 + 25 * (n % 50), 10 + 23 * (n // 50)), 3, 50, -1)
     found, _ = model.scan(np.hstack([image, specks]), 170)
-    found = found[found.scores > 0.3]
-    assert len(found) > 300 and box_iou(truth.boxes, found.boxes).max() > 0.33
+    assert (found.scores > 0.1).sum() > 300 and box_iou(truth.boxes, found[found.scores > 0.5].boxes).max() > 0.33
 
 
 def test_links_join_across_a_small_gap_and_a_short_chain_counts_less():

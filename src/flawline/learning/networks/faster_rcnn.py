@@ -55,7 +55,9 @@ class FasterRCNN(nn.Module):
         """
         features, maps = self.features(image, level)
         (logits,), (offsets,) = (output[:1].unbind() for output in self.proposals(features))
-        least = logits.max().clamp(max=torch.logit(torch.tensor(_LEAST_OBJECTNESS)).item())
+        # Anchors sampled half and half, as in the paper, give every place a far higher objectness.
+        wanted = _LEAST_OBJECTNESS if self.preset.sampled_anchors is None else 0.5
+        least = logits.max().clamp(max=torch.logit(torch.tensor(wanted)).item())
         indices = (logits >= least).nonzero()[:, 0]
         boxes, objectness = self.proposals.propose(logits, offsets, indices, features.shape[3])
         classes, corrections = self.head(features, maps[4], torch.cat([torch.zeros_like(boxes[:, :1]), boxes], 1))
