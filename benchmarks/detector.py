@@ -50,7 +50,9 @@ if __name__ == "__main__":
     parser.add_argument("--reference", action="store_true", help="use the good twins in reference/")
     parser.add_argument("--light", action="store_true", help="also score under other gains and gammas")
     parser.add_argument("--peer", type=Path, help="train YOLO11n instead, with this Python")
-    parser.add_argument("--peer-size", type=int, default=320, help="the side of its images; small ones give it more steps")
+    parser.add_argument(
+        "--peer-size", type=int, default=320, help="the side of its images; small ones give it more steps"
+    )
     options = parser.parse_args()
     folder, model = options.data / options.name, options.work / f"{options.name}{'-twins' * options.reference}.flaw"
     print(model.stem)

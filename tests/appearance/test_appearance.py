@@ -5,6 +5,7 @@ import pytest
 import flawline
 from flawline import FlawlineError
 from flawline.appearance import features
+from flawline.appearance.evidence import Limits
 from flawline.appearance.memory import Memory, greedy_coreset
 from flawline.core.boxes import intersections
 from flawline.core.progress import Heard
@@ -100,3 +101,10 @@ def test_a_faint_hairline_on_a_dusty_glaze_is_found_from_good_glazes_alone():
     hairline = 1 - 0.35 * stroke((320, 240), np.array([(60.0, 60), (200, 150)]), 1.5)
     assert sum(model.inspect(glaze).verdict == "ok" for glaze in glazes[10:]) >= 11
     assert all(model.inspect(glaze * hairline).defects[0].length_px > 130 for glaze in glazes[10:])
+
+
+def test_the_worst_place_and_the_whole_add_up_and_sensitivity_halves_the_room():
+    limits = Limits(usual=(0,) * 5, spreads=(1, 1, 2, 1, 1), limit=9)
+    peaks = np.array([(0, 0, 0, 0, 0), (1, 0, 8, 0, 2), (0, 7, 0, 0, -50), (3, 0, 0, 0, 0)])
+    assert limits.strengths(peaks) == pytest.approx([1 / 3, 1, 1, 2 / 3])
+    assert limits.sharpened(2).strengths(peaks)[3] == pytest.approx(1)

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from flawline.appearance.features import CELL, COARSE, LEVELS, WHOLE, Eyes, Patches
+from flawline.appearance.features import CELL, COARSE, KINDS, LEVELS, WHOLE, Eyes, Patches
 from flawline.appearance.memory import Memory
 from flawline.core.settings import Settings
 from flawline.core.types import Array, Image
@@ -20,10 +20,12 @@ from flawline.modelfile.runtime import Graph
 NOTHING = -100.0
 """The evidence in a cell that is not watched."""
 _SMOOTHING = (2.0, 0.7, 0.7, 0.85)
+"""By level, in its own cells."""
 _LIKE_EXCUSED = 0.5
 _LEAST_WHOLE = -1.0
 """However usual the whole looks, it takes no more than this from the evidence of one place."""
 _BASE = 3.0
+"""Added to all evidence, so that the usual good part has a strength well above nothing."""
 
 
 class Limits(Settings):
@@ -39,6 +41,10 @@ class Limits(Settings):
         """Return how many times the limit (N, levels) peaks are: the worst place and the whole add up."""
         own = (peaks - self.usual) / self.spreads
         return np.maximum(self.raised(own[:, :WHOLE].max(1) + np.maximum(own[:, WHOLE], _LEAST_WHOLE)), 1e-3)
+
+    def sharpened(self, sensitivity: float) -> "Limits":
+        """Return limits that lie this many times nearer to the usual good part."""
+        return self.model_copy(update={"limit": _BASE + (self.limit - _BASE) / sensitivity})
 
     def raised(self, evidence: Array) -> Array:
         return np.maximum(evidence + _BASE, 0) / self.limit
@@ -67,14 +73,14 @@ class Knowledge:
         self, fitted: Image, tiles: Iterable[Patches], usual: Sequence[float], networks: slice = slice(None)
     ) -> list[Array]:
         shape = fitted.shape[0] // CELL, fitted.shape[1] // CELL
-        maps, watched, calm = np.zeros((*shape, COARSE), np.float32), np.zeros(shape, bool), np.array(usual[:COARSE])
+        maps, watched, calm = np.zeros((*shape, KINDS), np.float32), np.zeros(shape, bool), np.array(usual[:KINDS])
         for cells, where, features in tiles:
             logits = self.logits(features, networks)
             if len(self.excused.patches) and len(suspects := np.flatnonzero((logits > calm).any(1))):
                 known = suspects[self.is_excused(features[suspects])]
                 logits[known] = np.minimum(logits[known], calm)
             maps[cells][where], watched[cells] = logits, where
-        return [_smoothed(maps[..., level], watched, level) for level in range(COARSE)]
+        return [_smoothed(maps[..., level], watched, level) for level in range(KINDS)]
 
     def is_excused(self, features: Array) -> Array:
         """Return which cells are much nearer to an excused one than to the mean good cell."""

@@ -17,7 +17,8 @@ from flawline.imaging.tiles import tiles
 from flawline.modelfile.runtime import open_graph
 
 BROAD, LINE, SPOT, COARSE, WHOLE = range(LEVELS := 5)
-"""The levels of evidence. The first three are the kinds of defect that the critic looks for in the fine cells."""
+"""The levels of evidence. The first are the `KINDS` of defect that the critic looks for in the fine cells."""
+KINDS = 3
 CELL = 8
 TILE = 960
 _COARSE_SIDE = 256

@@ -10,11 +10,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compiled(function: Function) -> Function:
-    compile = partial(njit, nogil=True, fastmath=True, error_model="numpy")
+    jit = partial(njit, nogil=True, fastmath=True, error_model="numpy")
     try:
-        return compile(cache=True)(function)
+        return jit(cache=True)(function)
     except RuntimeError:  # Numba finds no folder to write to: neither the installation nor the user's cache.
-        return compile()(function)
+        return jit()(function)
 
 
 def inlined(function: Function) -> Function:

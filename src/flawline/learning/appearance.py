@@ -6,18 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from flawline.appearance.evidence import NOTHING, Knowledge, Limits
-from flawline.appearance.features import COARSE, LEVELS, WHOLE, Eyes
+from flawline.appearance.evidence import NOTHING, Knowledge
+from flawline.appearance.features import LEVELS, WHOLE, Eyes
 from flawline.appearance.memory import Memory, greedy_coreset
 from flawline.appearance.model import AppearanceModel, AppearanceSettings
-from flawline.core.errors import FlawlineError
 from flawline.core.extras import require_extra
 from flawline.core.progress import Progress
 from flawline.core.types import Array, Image, PathLike
 from flawline.datasets.copies import alike_by_look, alike_by_name, join
 from flawline.imaging.frames import FrameLimits, usual_sharpness
 from flawline.imaging.light import GreyMap, exposure
-from flawline.learning.limits import limit_of, odd_one
+from flawline.learning.appearance_limits import LEAST_PARTS, limits_for, lowering, odd_ones
 from flawline.learning.presets import EFFICIENTNET, MOBILENET
 from flawline.learning.sampling import Gleaned, for_each, glean
 from flawline.learning.weights import backbone_weights
@@ -25,18 +24,11 @@ from flawline.learning.wishes import Shot, Wishes
 from flawline.modelfile.archive import provenance
 from flawline.modelfile.runtime import open_graph
 
-LEAST_PARTS = 3
-_REMEMBERED, _MOST_REMEMBERED = 1500, 4000
+_REMEMBERED = 1500
 _FIRST_BACKBONE = 96
 """How many of a coarse patch's features are the small backbone's."""
 _WHOLE_FOLDS = 20
 _LEAST_STEPS, _MOST_STEPS = 300, 700
-_FALSE_REJECTS = 0.03
-_MANY_PARTS = 40
-_FEW_FALSE_REJECTS = 0.1
-"""A part left out of a few looks much stranger to the rest than a new one will to all, so this overstates the rate."""
-_LEAST_LIMIT = 5.5
-"""A few parts that happen to be very alike do not bring the limit nearer than this."""
 _SMALLEST_SEEN = 4
 """A defect needs about this many working pixels across."""
 _NO_PEAKS = (NOTHING,) * LEVELS
@@ -72,7 +64,8 @@ def _critic(gleaned: Sequence[Gleaned], folds: Array) -> tuple[bytes, Memory]:
     some = good[:: max(1, len(good) // 20_000)].astype(np.float32)
     centre, spread = some.mean(0), some.std(0) + np.float32(0.1 * some.std(0).mean() + 1e-6)
     kinds, contrasts, bad = map(np.array, zip(*(one for own in gleaned for one in own.defects), strict=True))
-    good_folds, bad_folds = (np.repeat(folds, [len(own[field]) for own in gleaned]) for field in range(2))
+    good_folds = folds.repeat([len(own.cells) for own in gleaned])
+    bad_folds = folds.repeat([len(own.defects) for own in gleaned])
     steps = int(np.clip(2 * len(gleaned), _LEAST_STEPS, _MOST_STEPS))
     graph = learn_critic(Examples(good, good_folds, bad, bad_folds, kinds, contrasts), centre, spread, steps)
     return graph, Memory(centre, np.diag(1 / spread), some[:0])
@@ -133,21 +126,20 @@ def teach_appearance(
     for attempt in range(2):
         taken = [shots[index] for index in kept.tolist()], [gleaned[index] for index in kept.tolist()]
         graphs["critic"], knowledge, peaks = _learn(eyes, *taken, parts[kept], progress)
-        if attempt or not (odd := _odd_ones(peaks)):
+        if attempt or not (odd := odd_ones(peaks)):
             break
         for index in kept[odd]:
             progress.say(f"{shots[index].name} is left out: it is unlike the others, and may be a bad part.")
         kept = np.delete(kept, odd)
-    limits = _limits(peaks, len(set(parts[kept])))
-    limits = limits.model_copy(update={"limit": limits.limit / (wishes.sensitivity or 1)})
+    limits = limits_for(peaks, len(set(parts[kept]))).sharpened(wishes.sensitivity or 1)
     if bad:
 
         def peaks_of(_: int, working: Image) -> list[float]:
             return [own.max() for own in knowledge.maps(working, exposure(working), limits.usual)]
 
         known = limits.strengths(np.array(list(for_each(peaks_of, eyes, bad, "Checking", progress))))
-        lowering = _lowering(limits.strengths(peaks), known, progress)
-        limits = limits.model_copy(update={"limit": limits.limit * lowering})
+        factor = lowering(limits.strengths(peaks), known, progress)
+        limits = limits.model_copy(update={"limit": limits.limit * factor})
     rejected = int((limits.strengths(peaks) >= 1).sum())
     progress.say(
         f"Taught the appearance of {len(kept)} images. Each left out in turn, {rejected} of them would be rejected."
@@ -167,87 +159,3 @@ def teach_appearance(
 
 def _others(owners: Array, part: int) -> Array | slice:
     return owners != part if (owners != part).any() else slice(None)
-
-
-def _units(peaks: Array, share: float) -> Limits:
-    """Return limits of one, with each level's spread reaching from its median to this quantile.
-
-    A critic meets surprises in new good parts until it has seen many. Coarse distances count for more where good
-    patches lie near remembered ones, as on an object, than on a random surface.
-    """
-    usual, high = np.quantile(peaks, (0.5, share), axis=0)
-    spreads = np.maximum(high - usual, [*[1 + 25 / len(peaks)] * COARSE, 0.1, 0.2])
-    spreads[COARSE] *= np.clip(np.exp(usual[COARSE]), 0.7, 1.6)
-    return Limits(usual=tuple(usual.tolist()), spreads=tuple(spreads.tolist()))
-
-
-def _odd_ones(peaks: Array) -> list[int]:
-    worst = _units(peaks, 0.9 if len(peaks) >= _MANY_PARTS else 0.7).strengths(peaks)
-    left, odd = np.arange(len(worst)), list[int]()
-    while (
-        len(odd) < 2 + len(worst) // 50
-        and len(left) > LEAST_PARTS
-        and (found := odd_one(worst[left], 0, 2.5)) is not None
-    ):
-        odd.append(int(left[found]))
-        left = np.delete(left, found)
-    return odd
-
-
-def _limits(peaks: Array, parts: int) -> Limits:
-    """Return limits, from (N, levels) peaks of good images, that few of them exceed."""
-    units = _units(peaks, 0.9)
-    worst = units.strengths(peaks)
-    if parts >= _MANY_PARTS:
-        return units.model_copy(update={"limit": 1.01 * float(np.quantile(worst, 1 - _FALSE_REJECTS, method="higher"))})
-    return units.model_copy(update={"limit": max(limit_of(worst, _FEW_FALSE_REJECTS), _LEAST_LIMIT)})
-
-
-def _lowering(good: Array, bad: Array, progress: Progress) -> float:
-    """Return the factor that makes the limit reject every known bad part, with as much room as the good ones leave."""
-    factor = min(
-        1.0,
-        max(
-            (good.max() + bad.min()) / 2 if good.max() < bad.min() else 0,
-            0.97 * bad.min() * (good.max() >= bad.min()),
-            1e-3,
-        ),
-    )
-    caught = f"{(bad >= 1).sum()} of the {len(bad)} known bad parts exceed the good parts' limit"
-    progress.say(
-        f"{caught}." if factor == 1 else f"{caught}; it is lowered by {1 - factor:.0%} to reject them all with room."
-    )
-    return float(factor)
-
-
-def _with_new(memory: Memory, features: Array, distances: Array | None, enough: float) -> Memory:
-    points = memory.project(features)
-    patches = np.vstack([memory.patches, points[greedy_coreset(points, _MOST_REMEMBERED, distances, enough)]])
-    if len(patches) > _MOST_REMEMBERED:
-        raise FlawlineError("--add", "has filled the model's memory", "Teach a new model from all good images")
-    return replace(memory, patches=patches)
-
-
-def add_to_appearance(model: AppearanceModel, shots: Sequence[Shot], progress: Progress) -> AppearanceModel:
-    """Return the model with whatever is unusual in the images remembered as good. This needs no PyTorch."""
-    eyes, known, usual = model.eyes, model.knowledge, np.array(model.settings.limits.usual)
-    for working in for_each(lambda _, working: working, eyes, shots, "Learning patches", progress):
-        fitted, light = eyes.fitted(working), exposure(working)
-        for tile in eyes.fine(fitted, light):
-            suspects = tile.features[(known.logits(tile.features) > usual[:COARSE]).any(1)]
-            if len(known.excused.patches) and len(suspects):
-                suspects = suspects[~known.is_excused(suspects)]
-            if len(suspects):
-                near = 0.4 * np.linalg.norm(known.excused.project(suspects), axis=1).min()
-                known = replace(known, excused=_with_new(known.excused, suspects, None, near))
-        patches, whole = eyes.coarse(fitted, light)
-        coarse, wholes = (
-            _with_new(memory, features, eyes.distances(memory, features), np.exp(usual[level]))
-            for memory, features, level in ((known.coarse, patches.features, COARSE), (known.whole, whole, WHOLE))
-        )
-        known = replace(known, coarse=coarse, whole=wholes)
-    progress.say(f"Added {len(shots)} images.")
-    settings = model.settings.model_copy(update={"rules": model.rules, "scale": model.scale})
-    return AppearanceModel(
-        settings, known, model.provenance | provenance(images=model.provenance["images"] + len(shots))
-    )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from flawline.core.types import Array
-from flawline.learning.appearance import LEAST_PARTS
+from flawline.learning.appearance_limits import LEAST_PARTS
 from flawline.learning.rigid import NotOnePart, first_draft
 from flawline.learning.wishes import Shot, spread_over
 

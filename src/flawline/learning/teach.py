@@ -16,7 +16,9 @@ from flawline.golden.model import GoldenModel
 from flawline.imaging.decode import list_images, read_image
 from flawline.imaging.inspector import Model
 from flawline.imaging.light import GreyMap, to_grey
-from flawline.learning.appearance import LEAST_PARTS, add_to_appearance, teach_appearance
+from flawline.learning.appearance import teach_appearance
+from flawline.learning.appearance_adding import add_to_appearance
+from flawline.learning.appearance_limits import LEAST_PARTS
 from flawline.learning.choice import choose_method
 from flawline.learning.golden import add_to_golden, rejecting, teach_golden
 from flawline.learning.wishes import Shot, Wishes

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flawline.appearance.features import BROAD, COARSE
+from flawline.appearance.features import BROAD, KINDS
 from flawline.core.types import Array
 from flawline.learning.networks.exporting import to_onnx
 
@@ -41,7 +41,7 @@ class Critic(nn.Module):
         super().__init__()
         self.register_buffer("centre", centre)
         self.register_buffer("spread", spread)
-        shapes = list(zip((len(centre), *_WIDTHS), (*_WIDTHS, COARSE), strict=True))
+        shapes = list(zip((len(centre), *_WIDTHS), (*_WIDTHS, KINDS), strict=True))
         self.weights = nn.ParameterList(torch.randn(FOLDS, *shape) / (3 * shape[0]) ** 0.5 for shape in shapes)
         self.biases = nn.ParameterList(torch.zeros(FOLDS, 1, shape[1]) for shape in shapes)
 
@@ -79,7 +79,7 @@ def learn_critic(examples: Examples, centre: Array, spread: Array, steps: int) -
         optimiser.param_groups[0]["lr"] = _RATE * min(1, 2 * (1 - step / steps))
         if step % _SEARCH_EVERY == 0:
             with torch.no_grad():
-                tried = torch.cat([*(own[: COARSE * _HARD] for own in hard), torch.randint(len(good), (_SEARCHED,))])
+                tried = torch.cat([*(own[: KINDS * _HARD] for own in hard), torch.randint(len(good), (_SEARCHED,))])
                 tried = tried.unique()
                 seen = torch.stack([torch.isin(tried, pool) for pool in pools])
                 logits = critic(good[tried].float()).masked_fill(~seen[..., None], -torch.inf)
