@@ -9,6 +9,7 @@ import flawline
 from flawline.core.boxes import box_iou
 from flawline.detector import model as detector_module
 from flawline.detector.readings import LinkMap, candidates_of, joined_chains
+from flawline.imaging.likeness import likeness_limit
 from flawline.samples.ceramic import render_ceramic
 from flawline.samples.metal import render_bracket
 
@@ -74,11 +75,12 @@ def test_results_do_not_depend_on_where_tiles_fall(model, monkeypatch, tile):
 def test_a_thousand_specks_do_not_hide_a_crack(model):
     cracks = [render_ceramic(np.random.default_rng(seed), 1) for seed in range(30)]
     image, truth = next(pair for pair in cracks if pair[1].labels[0] == "hard crack")
-    specks = np.tile(render_ceramic(np.random.default_rng(0), 0)[0], (1, 2))
+    specks = np.tile(render_ceramic(np.random.default_rng(0), 0)[0], (1, 6))
     for n in range(1000):
-        cv2.circle(specks, (12 + 25 * (n % 50), 10 + 23 * (n // 50)), 3, 50, -1)
+        cv2.circle(specks, (20 + 40 * (n % 95), 20 + 42 * (n // 95)), 3, 50, -1)
     found, _ = model.scan(np.hstack([image, specks]), 170)
-    assert (found.scores > 0.1).sum() > 300 and box_iou(truth.boxes, found[found.scores > 0.5].boxes).max() > 0.33
+    found = found[found.scores > 0.3]
+    assert len(found) > 800 and box_iou(truth.boxes, found.boxes).max() > 0.33
 
 
 def test_links_join_across_a_small_gap_and_a_short_chain_counts_less():
@@ -106,8 +108,16 @@ def test_inspecting_needs_no_pytorch(detector_file, plate_file):
     script = f"""
 import sys; sys.modules["torch"] = None
 import flawline, numpy
+from flawline.imaging.likeness import likeness_limit
 from flawline.samples.ceramic import render_ceramic
 image = render_ceramic(numpy.random.default_rng(99), 6)[0]
 print(*(flawline.load(path).inspect(image).verdict for path in {[str(detector_file), str(plate_file)]}))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "ng ng\n"
+
+
+@pytest.mark.parametrize(("reach", "limit"), [(0.5, 1.0), (3.0, 1.66)])
+def test_frames_that_vary_widely_leave_a_new_one_more_room(reach, limit):
+    known = np.zeros((200, 9), np.float32)
+    known[:, 0], known[:, 1] = 1, 0.42 * np.linspace(0, reach, 200)
+    assert likeness_limit(known, np.arange(200)) == pytest.approx(limit, abs=0.02)

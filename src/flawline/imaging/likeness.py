@@ -29,10 +29,11 @@ def signature_distances(signature: Array, known: Array) -> Array:
 def likeness_limit(known: Array, groups: Array) -> float:
     """Return the distance beyond which a frame is plainly of something else.
 
-    It is at least twice what separates the known frames from those of other physical parts.
+    It is at least twice what separates the known frames from those of other physical parts, and more than most of
+    them lie apart: circuit boards differ widely from view to view.
     """
-    nearest = [
-        signature_distances(one, known[groups != own]).min(initial=np.inf)
-        for one, own in zip(known, groups, strict=True)
-    ]
-    return max(1.0, 2 * float(np.percentile(nearest, 98))) if len(set(groups)) > 1 else 1.0
+    apart = np.array([signature_distances(one, known) for one in known])
+    if len(set(groups)) < 2:
+        return 1.0
+    nearest = np.where(groups[:, None] != groups, apart, np.inf).min(1)
+    return max(1.0, 2 * float(np.percentile(nearest, 98)), float(np.percentile(apart, 80)))
