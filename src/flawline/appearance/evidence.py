@@ -98,9 +98,15 @@ class Knowledge:
     def maps(self, working: Image, exposure: float, usual: Sequence[float]) -> list[Array]:
         """Return the evidence on every level."""
         fitted = self.eyes.fitted(working)
-        patches, whole = self.eyes.coarse(fitted, exposure)
-        fine = self.fine_maps(fitted, self.eyes.fine(fitted, exposure), usual)
-        return [*fine, self.coarse_map(patches), self.whole_map(whole)]
+
+        def near() -> list[Array]:
+            return self.fine_maps(fitted, self.eyes.fine(fitted, exposure), usual)
+
+        def far() -> list[Array]:
+            patches, whole = self.eyes.coarse(fitted, exposure)
+            return [self.coarse_map(patches), self.whole_map(whole)]
+
+        return [own for maps in self.eyes.each(lambda look: look(), (near, far)) for own in maps]
 
 
 def _logarithm(distances: Array) -> Array:

@@ -4,16 +4,17 @@ A small backbone sees every pixel. It and a deeper one together see the whole im
 and spread of the deepest features stand for the whole image, and show a change of texture.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from flawline.appearance.memory import Memory
+from flawline.core.parallel import Item, Result, map_in_order, usable_cores
 from flawline.core.types import Array, Image
 from flawline.imaging.planes import GRID, TILE_MARGIN, normalise, padded_batch
-from flawline.imaging.tiles import tiles
+from flawline.imaging.tiles import Span, tiles
 from flawline.modelfile.runtime import open_graph
 
 BROAD, LINE, SPOT, COARSE, WHOLE = range(LEVELS := 5)
@@ -41,12 +42,18 @@ class Eyes:
         self, graphs: Mapping[str, bytes], zoom: float, usual: float, region: Array | None, threads: int | None
     ) -> None:
         self.graphs, self.zoom, self.region = dict(graphs), zoom, region
+        # Layers this small gain little from more threads, so two graphs run side by side with half of them each.
+        threads = threads or usable_cores()
+        self._paired, self.threads = threads > 1, max(1, threads // 2)
         self._fine, self._coarse, self._nearest = (
-            open_graph(graphs[name], threads) for name in ("fine", "coarse", "nearest")
+            open_graph(graphs[name], self.threads) for name in ("fine", "coarse", "nearest")
         )
         # Pretrained features are at their best on ImageNet's own greys, so a bright scene is not dimmed.
         self._dimming = min(1.0, _IMAGENET_EXPOSURE / usual)
         self._box = None if region is None else cv2.boundingRect(region.astype(np.uint8))
+
+    def each(self, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        return map_in_order(work, items, workers=2, ahead=1) if self._paired and len(items) > 1 else map(work, items)
 
     def window(self, image: Image) -> tuple[slice, slice]:
         x, y, width, height = self._box or (0, 0, image.shape[1], image.shape[0])
@@ -64,11 +71,16 @@ class Eyes:
 
     def fine(self, fitted: Image, exposure: float) -> Iterator[Patches]:
         watched = self.watched((fitted.shape[0] // CELL, fitted.shape[1] // CELL))
-        for x, y in tiles(fitted.shape[1], fitted.shape[0], TILE, TILE_MARGIN, GRID):
-            if (where := watched[cells := (y.cells(CELL), x.cells(CELL))]).any():
-                own = self.cells(fitted[y.start : y.stop, x.start : x.stop], exposure)
-                own = own[y.cells(CELL, y.start), x.cells(CELL, x.start)]
-                yield Patches(cells, where, own.reshape(where.size, -1) if where.all() else own[where])
+
+        def see(tile: tuple[Span, Span]) -> Patches:
+            x, y = tile
+            where = watched[cells := (y.cells(CELL), x.cells(CELL))]
+            own = self.cells(fitted[y.start : y.stop, x.start : x.stop], exposure)
+            own = own[y.cells(CELL, y.start), x.cells(CELL, x.start)]
+            return Patches(cells, where, own.reshape(where.size, -1) if where.all() else own[where])
+
+        spans = tiles(fitted.shape[1], fitted.shape[0], TILE, TILE_MARGIN, GRID)
+        return self.each(see, [(x, y) for x, y in spans if watched[y.cells(CELL), x.cells(CELL)].any()])
 
     def coarse(self, fitted: Image, exposure: float) -> tuple[Patches, Array]:
         """Return the coarse patches, and the (1, D) features of the whole."""

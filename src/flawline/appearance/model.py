@@ -49,7 +49,9 @@ class AppearanceModel(Model):
         ]
         settings, region = AppearanceSettings.model_validate(file.settings), file.arrays.get("region")
         eyes = Eyes(file.graphs, settings.zoom, settings.grey_map.exposure, region, threads)
-        model = cls(settings, Knowledge(eyes, open_graph(file.graphs["critic"], threads), *memories), file.provenance)
+        model = cls(
+            settings, Knowledge(eyes, open_graph(file.graphs["critic"], eyes.threads), *memories), file.provenance
+        )
         # A trial shows now, and not on the line, whether the members fit each other.
         model.strength(settings.grey_map.apply(np.zeros((64, 64) if region is None else region.shape, np.uint8)), 1)
         if len(model.knowledge.excused.patches):

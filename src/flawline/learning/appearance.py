@@ -153,7 +153,7 @@ def teach_appearance(
         limits=limits,
     )
     eyes = Eyes(graphs, eyes.zoom, grey_map.exposure, region, None)
-    knowledge = replace(knowledge, eyes=eyes, critic=open_graph(graphs["critic"]))
+    knowledge = replace(knowledge, eyes=eyes, critic=open_graph(graphs["critic"], eyes.threads))
     return AppearanceModel(settings, knowledge, provenance(images=len(kept), backbone_licences=licences))
 
 
