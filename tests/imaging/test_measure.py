@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from flawline import Defects, FlawlineError
-from flawline.imaging.measure import measured
+from flawline.imaging.measure import measured, sizes_of
 from flawline.imaging.scale import Scale, calibrate
 from flawline.samples.drawing import circle, fill, photograph, stroke, wandering_line
 
@@ -77,3 +77,10 @@ def test_calibration_corrects_a_tilted_view_through_a_bent_lens():
     assert error < 0.2 and scale.faults((800, 600)) == () and "800x600" in scale.faults((400, 300))[0]
     with pytest.raises(FlawlineError, match="no checkerboard"):
         calibrate(np.full((200, 200), 100, np.uint8), 10)
+
+
+def test_specks_above_a_bent_crack_do_not_keep_it_from_being_measured():
+    cover = np.zeros((300, 300), np.float32)
+    cover[140, 4:250:8] = cover[150:153, 10:290] = cover[150:290, 287:290] = 1
+    lines, _, _ = sizes_of(cover)
+    assert max(np.hypot(*np.diff(line, axis=0).T).sum() for line in lines) == pytest.approx(417, rel=0.02)

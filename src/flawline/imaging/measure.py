@@ -14,6 +14,7 @@ from flawline.imaging.light import to_grey
 from flawline.imaging.scale import Scale
 from flawline.imaging.segment import RIM, coverage
 
+_MOST_PIECES = 20
 _SLENDER = 3.0
 """From this many widths a defect is measured along its centre line; a squatter one, across its hull."""
 
@@ -37,7 +38,7 @@ def _walk(pixels: Array, row: int, column: int) -> Array:
 
 @compiled
 def centre_line(pixels: Array) -> Array:
-    """Return (N, 2) x, y points from end to end of the first piece of the boolean `pixels`, and clear that piece."""
+    """Return (N, 2) x, y points from end to end of one connected piece of boolean `pixels`."""
     width, start = pixels.shape[1], pixels.argmax()
     start = _walk(pixels, start // width, start % width).argmax()
     far = _walk(pixels, start // width, start % width)
@@ -48,7 +49,6 @@ def centre_line(pixels: Array) -> Array:
     for row, column in zip(rows, columns):  # noqa: B905 (Numba's zip has no strict)
         own = sums[int(far[row, column] / longest * steps)]
         own[0], own[1], own[2] = own[0] + column, own[1] + row, own[2] + 1
-        pixels[row, column] = False
     line = np.empty((steps + 2, 2))
     line[1:-1] = sums[:, :2] / sums[:, 2:]
     # Each end lies on the line's own heading, as far out as the farthest pixel, so that a blunt end adds no slant.
@@ -75,9 +75,11 @@ def sizes_of(cover: Array) -> tuple[list[Array], float, float]:
     )
     if across**2 < _SLENDER * area and area > 0.6 * cv2.contourArea(hull.astype(np.float32)):
         return [span], min(min(cv2.minAreaRect(hull.astype(np.float32))[1]) + 0.8, _length(span)), area
-    lines: list[Array] = []
-    while pixels.any() and len(lines) < 20:
-        lines.append(centre_line(pixels))
+    _, numbers, stats, _ = cv2.connectedComponentsWithStats(pixels.view(np.uint8))
+    lines = []
+    for number in 1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA], kind="stable")[:_MOST_PIECES]:
+        x, y, width, height, _ = stats[number]
+        lines.append(centre_line(numbers[y : y + height, x : x + width] == number) + np.array((x, y)))
     length = sum(map(_length, lines))
     # A crack that fades here and there is at least as long as its ends are apart.
     return lines if length > _length(span) else [span], area / max(length, 1), area
