@@ -52,5 +52,5 @@ def test_links_lead_somewhere(page):
     ):
         assert (path := page.parent / target if target else page).exists(), target
         assert not anchor or re.search(
-            rf"^#+ {anchor.replace('-', ' ')}$", path.read_text(encoding="utf-8"), re.I | re.M
+            rf"^#+ {anchor.replace('-', '[- ]')}$", path.read_text(encoding="utf-8"), re.I | re.M
         ), anchor

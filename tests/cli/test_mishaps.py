@@ -13,6 +13,12 @@ import flawline
 
 resource = pytest.importorskip("resource")
 COMMAND = [sys.executable, "-m", "flawline"]
+# A shell starts background jobs, and so perhaps these tests, with Ctrl-C ignored.
+INTERRUPTIBLE = {
+    "stderr": subprocess.PIPE,
+    "text": True,
+    "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+}
 
 
 def contents(folder):
@@ -23,7 +29,7 @@ def test_ctrl_c_in_a_batch_leaves_the_earlier_table_and_no_draft(plate_file, pla
     (out := tmp_path / "out").mkdir()
     (out / "lot.csv").write_text("earlier")
     words = ["inspect", plate_file, *[plate_lot / "1.png"] * 3000, "--csv", out / "lot.csv"]
-    with subprocess.Popen([*COMMAND, *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen([*COMMAND, *words], stdout=subprocess.PIPE, **INTERRUPTIBLE) as process:
         assert process.stdout.readline().startswith("ok")
         process.send_signal(signal.SIGINT)
         errors = process.communicate(timeout=60)[1]
@@ -33,7 +39,7 @@ def test_ctrl_c_in_a_batch_leaves_the_earlier_table_and_no_draft(plate_file, pla
 def test_ctrl_c_in_training_leaves_the_earlier_model(ceramic, plate_file, tmp_path):
     shutil.copy(plate_file, model := tmp_path / "m.flaw")
     words = ["train", ceramic[1], "-o", model, "--weights", "random"]
-    with subprocess.Popen([*COMMAND, *words], stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen([*COMMAND, *words], **INTERRUPTIBLE) as process:
         assert any(line.startswith("Training on") for line in process.stderr)
         process.send_signal(signal.SIGINT)
         errors = process.communicate(timeout=60)[1]

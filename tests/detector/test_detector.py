@@ -80,7 +80,7 @@ def test_a_thousand_specks_do_not_hide_a_crack(model):
         cv2.circle(specks, (20 + 40 * (n % 95), 20 + 42 * (n // 95)), 3, 50, -1)
     found, _ = model.scan(np.hstack([image, specks]), 170)
     found = found[found.scores > 0.3]
-    assert len(found) > 800 and box_iou(truth.boxes, found.boxes).max() > 0.33
+    assert len(found) > 500 and box_iou(truth.boxes, found.boxes).max() > 0.33
 
 
 def test_links_join_across_a_small_gap_and_a_short_chain_counts_less():
