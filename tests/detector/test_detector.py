@@ -90,6 +90,12 @@ def test_links_join_across_a_small_gap_and_a_short_chain_counts_less():
     assert boxes.tolist() == [[8, 20, 168, 24], [200, 60, 220, 64]] and scores[:, 0] == pytest.approx([0.8, 0.2])
 
 
+def test_links_join_across_a_slanting_gap():
+    links = np.zeros((1, 30, 30), np.float32)
+    links[0, :10, 10] = links[0, 11:, 9] = 0.8
+    assert joined_chains([LinkMap(links, np.ones(4))], [None])[0].tolist() == [[9, 0, 11, 30]]
+
+
 def test_a_broad_class_needs_the_fine_and_the_coarse_level_and_its_usual_size():
     fine, coarse = np.zeros((1, 30, 60), np.float32), np.zeros((1, 10, 20), np.float32)
     fine[0, 6:24, 6:24] = fine[0, 6:24, 36:54] = coarse[0, 1:9, 1:9] = 0.6

@@ -48,9 +48,12 @@ def joined_chains(maps: Sequence[LinkMap], breadths: Sequence[float | None]) -> 
         if own.max() < _LINKED:
             continue
         linked = (own >= _LINKED).astype(np.uint8)
-        bridged = cv2.morphologyEx(linked, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
-        count, numbers, stats, _ = cv2.connectedComponentsWithStats(bridged)
-        chain, strength = numbers[linked > 0], own[linked > 0]
+        grown = cv2.dilate(np.pad(linked, 1), np.ones((3, 3), np.uint8))
+        count, numbers, stats, _ = cv2.connectedComponentsWithStats(grown)
+        chain, strength = numbers[1:-1, 1:-1][linked > 0], own[linked > 0]
+        # Back to the links' own sides and count; the padding has kept the corners in place.
+        stats[:, 2:4] -= 2
+        stats[:, 4] = np.bincount(chain, minlength=count)
         sure = np.bincount(chain, strength**3, count) / (np.bincount(chain, strength**2, count) + 1e-9)
         size = np.sqrt(stats[:, 4]) * stretch[0] / breadth if breadth else stats[:, 2:4].max(1) * LINK / _LEAST_CHAIN
         boxes.append(np.hstack([stats[1:, :2], stats[1:, :2] + stats[1:, 2:4]]) * stretch)
