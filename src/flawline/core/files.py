@@ -69,9 +69,15 @@ def read_settings_text(path: Path) -> str:
         raise FlawlineError(path, f"cannot be read ({error.strerror})", "Check the path") from error
 
 
+def lower_keys(given: dict[Any, Any]) -> dict[Any, Any]:
+    """Return a table with its keys in lower case, unless two of them would then be one."""
+    lowered = {str(key).lower(): own for key, own in given.items()}
+    return lowered if len(lowered) == len(given) else given
+
+
 def parse_toml(text: str, name: object) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
+        return lower_keys(tomllib.loads(text))
     except (ValueError, RecursionError) as error:
         remedy = "Correct it; a Windows path needs 'single quotes'"
         raise FlawlineError(name, f"is not valid TOML ({error})", remedy) from error

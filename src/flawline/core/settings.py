@@ -4,6 +4,8 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
+from flawline.core.files import lower_keys
+
 
 def _choices(annotation: object) -> list[str]:
     return (
@@ -20,10 +22,9 @@ class Settings(BaseModel):
     @classmethod
     def _in_any_case(cls, given: Any) -> Any:
         """Keys, and words from a fixed list, may be typed in any letter case."""
-        if not isinstance(given, dict) or len(lowered := {str(key).lower(): own for key, own in given.items()}) < len(
-            given
-        ):
+        if not isinstance(given, dict):
             return given
+        lowered = dict(lower_keys(given))
         for key, value in lowered.items():
             if isinstance(value, str) and key in cls.model_fields:
                 choices = _choices(cls.model_fields[key].annotation)

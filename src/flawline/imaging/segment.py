@@ -86,8 +86,9 @@ def _pieces(field: Array) -> Array:
 def _spanning(soft: Array) -> Array:
     """Return the largest piece at the highest level at which it reaches across the box, as a boxed defect does."""
     softer = cv2.GaussianBlur(soft, (0, 0), 1)
+    peak = softer.max()
     for share in (0.55, 0.45, 0.36, 0.29, 0.23, 0.18):
-        above = (softer >= min(share * softer.max(), softer.max())).view(np.uint8)
+        above = (softer >= min(share * peak, peak)).view(np.uint8)
         _, numbers, stats, _ = cv2.connectedComponentsWithStats(above)
         largest = 1 + stats[1:, cv2.CC_STAT_AREA].argmax()
         if (stats[largest, 2:4] >= 0.88 * np.array(soft.shape[::-1])).all():

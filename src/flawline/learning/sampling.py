@@ -1,7 +1,7 @@
 """What the appearance method takes from each teaching image, in memory that does not grow with their number."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from flawline.appearance.features import CELL, Eyes
 from flawline.core.errors import FlawlineError
-from flawline.core.parallel import map_in_order
+from flawline.core.parallel import Result, map_in_order
 from flawline.core.progress import Progress
 from flawline.core.types import Array, Image
 from flawline.datasets.copies import fingerprint
@@ -18,7 +18,6 @@ from flawline.imaging.planes import GRID, shrunk
 from flawline.learning.made_up import spoiled
 from flawline.learning.wishes import Shot
 
-Result = TypeVar("Result")
 _CELLS, _COARSE_PATCHES = 200_000, 16_000
 _LEAST_SPOILED, _MOST_SPOILED = 120, 1200
 _LEAST_LOOKS = 60
@@ -26,7 +25,7 @@ _SPOILED_SIDE = 256
 _CELLS_A_DEFECT = 6
 
 
-class Defect(NamedTuple):
+class Painted(NamedTuple):
     kind: int
     contrast: float
     cells: Array
@@ -35,7 +34,7 @@ class Defect(NamedTuple):
 class Gleaned(NamedTuple):
     cells: Array
     """(N, D) fine features, as float16."""
-    defects: list[Defect]
+    defects: list[Painted]
     coarse: Array
     whole: Array
     """The first row is of the image as it is, and any others of nudged copies."""
@@ -71,14 +70,14 @@ def _telling(random: Generator, features: Array, count: int) -> Array:
     return features.astype(np.float16)
 
 
-def _made_up(random: Generator, eyes: Eyes, fitted: Image, exposure: float) -> Iterator[Defect]:
+def _made_up(random: Generator, eyes: Eyes, fitted: Image, exposure: float) -> Iterator[Painted]:
     top, left = (random.integers(max(side - _SPOILED_SIDE, 0) // GRID + 1) * GRID for side in fitted.shape[:2])
     image, defects = spoiled(random, fitted[top : top + _SPOILED_SIDE, left : left + _SPOILED_SIDE], exposure)
     features = eyes.cells(image, exposure)
     for kind, pixels, contrast in defects:
         covered = pixels.reshape(len(features), CELL, -1, CELL).mean((1, 3))
         cells = random.choice(features[covered >= min(0.5, 0.6 * covered.max())], _CELLS_A_DEFECT)
-        yield Defect(kind, contrast, cells.astype(np.float16))
+        yield Painted(kind, contrast, cells.astype(np.float16))
 
 
 def _nudged(random: Generator, fitted: Image) -> Image:

@@ -38,10 +38,7 @@ def read_recipe(path: Path, load_model: Callable[[Path], Model], scale: Scale | 
     text = read_settings_text(path)
     try:
         document = parse_toml(text, path)
-        if (
-            isinstance(version := {key.lower(): own for key, own in document.items()}.get("format"), int)
-            and version > FORMAT
-        ):
+        if isinstance(version := document.get("format"), int) and version > FORMAT:
             raise FlawlineError(
                 path, f"has format {version}, newer than this release's format {FORMAT}", "Upgrade Flawline"
             )
