@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from pathlib import Path
 
 import cv2
@@ -41,7 +42,7 @@ def alike_by_look(prints: Array) -> list[tuple[float, int, int]]:
         rows, columns = order[start : start + _WINDOW // 4], order[max(0, start - _WINDOW) : start + _WINDOW]
         own, others = prints[rows], prints[columns].reshape(len(columns), -1)
         turns = [np.rot90(side, turn, (1, 2)) for side in (own, own[:, ::-1]) for turn in range(4)]
-        distances = 1 - np.max([turned.reshape(len(rows), -1) @ others.T for turned in turns], axis=0)
+        distances = 1 - reduce(np.maximum, (turned.reshape(len(rows), -1) @ others.T for turned in turns))
         rank = min(_CROWD, len(columns) - 1)
         crowd = np.partition(distances, rank, axis=1)[:, rank, None]
         close = distances < np.clip(_STANDS_OUT * crowd, 1e-5, _CLOSE)

@@ -34,6 +34,8 @@ class Collector:
         self.formats: dict[str, None] = {}
         self.splits: dict[str, Split] = {}
         """The splits that list files give, by the image's path."""
+        self.split_folders: dict[str, Split] = {}
+        """The splits that a data.yaml gives, by a folder's path with its last separator."""
 
     def report(self, kind: str, subject: object, message: str) -> None:
         self.problems.append(Problem(kind, str(subject), message))
@@ -95,6 +97,8 @@ class Collector:
         read = [shape for shape in shapes if shape]
         labels, boxes, masks = zip(*read, strict=True) if read else ((), (), ())
         defects = Defects(boxes, labels, masks=masks if any(masks) else None) if read else _NO_DEFECTS
+        for folder, own in () if split else self.split_folders.items():
+            split = own if image.startswith(folder) else split
         split = split or self.splits.get(image) or split_named(self.folders_of(image))
         sample = Sample(Path(image), "defective" if shapes else if_empty, defects, group, size, split)
         self.formats[format] = None

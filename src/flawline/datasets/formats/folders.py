@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby
 
 import cv2
 import numpy as np
@@ -50,15 +51,21 @@ def _looks_drawn(files: Sequence[str]) -> bool:
         return False
 
 
+def _by_folder(files: Sequence[str]) -> list[list[str]]:
+    return [list(own) for _, own in groupby(files, lambda file: file.rpartition(os.sep)[0])]
+
+
 def find_masks(images: Sequence[str], collector: Collector, by_content: bool) -> set[str]:
     """Return the files that are masks: by name, or `by_content` as flat drawings that share photographs' names."""
-    stems = {folded(stem(os.path.basename(file))) for file in images}
-
-    def named(file: str) -> bool:
-        name, endings = _MASK_ENDING.subn("", folded(stem(os.path.basename(file))))
-        return bool(endings and name in stems) or any(folded(f) in _MASK_FOLDERS for f in collector.folders_of(file))
-
-    masks = set(filter(named, images))
+    names = [folded(stem(file.rpartition(os.sep)[2])) for file in images]
+    stems = set(names)
+    masks = {
+        file
+        for file, name in zip(images, names, strict=True)
+        if (bare := _MASK_ENDING.sub("", name)) != name and bare in stems
+    }
+    for files in _by_folder(images):
+        masks.update(files if _MASK_FOLDERS & set(map(folded, collector.folders_of(files[0]))) else ())
     if masks or not by_content or len(stems) == len(images):
         return masks
     kinds = defaultdict(list)
@@ -113,12 +120,10 @@ def read_sorted_images(images: Sequence[str], collector: Collector, unlabelled_a
     A folder beside good/ that is named neither for a split nor for images in general holds a class of defect.
     """
     top = os.path.basename(collector.root)
-    paths = {image: [top, *collector.folders_of(image)] for image in images}
-    sorted_parents = {tuple(path[:-1]) for path in paths.values() if status_named(path[-1]) == "good"}
+    folders = [(files, [top, *collector.folders_of(files[0])]) for files in _by_folder(images)]
+    sorted_parents = {tuple(path[:-1]) for _, path in folders if status_named(path[-1]) == "good"}
     doubtful = []
-    for image, path in paths.items():
-        if image in collector.samples:
-            continue
+    for image, path in [(image, path) for files, path in folders for image in files if image not in collector.samples]:
         status = _status_of(path[1:] or path)
         if status is None and tuple(path[:-1]) in sorted_parents and not _is_plain(path[-1]):
             status = "defective" if set(collector.formats) <= {"folders", "masks"} else None

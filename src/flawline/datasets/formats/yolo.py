@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from flawline.core.errors import FlawlineError
-from flawline.core.folders import files_under
 from flawline.datasets.formats import shapes
 from flawline.datasets.formats.collector import Collector
 from flawline.datasets.formats.documents import read_lines, read_yaml
@@ -27,7 +26,8 @@ _UNKNOWN_SIZE = 1000, 1000
 
 
 def is_yolo_settings(file: str) -> bool:
-    return suffix(file) in (".yaml", ".yml", ".names", ".data") or file.rpartition(os.sep)[2].lower() in _NAME_FILES
+    name = file.rpartition(os.sep)[2].lower()
+    return name.endswith((".yaml", ".yml", ".names", ".data")) or name in _NAME_FILES
 
 
 def is_label_text(file: str) -> bool:
@@ -78,7 +78,7 @@ def _class_names(file: str, collector: Collector) -> dict[int, Any] | None:
         return None
     for place, key in listed_folders(file).items():
         if (split := split_named([key])) and os.path.isdir(place):
-            collector.splits.update(dict.fromkeys(files_under(place), split))
+            collector.split_folders[place + os.sep] = split
     names = document["names"]
     if isinstance(names, str):
         raise ValueError("names is not a list")
