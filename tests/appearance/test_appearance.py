@@ -7,6 +7,7 @@ from flawline import FlawlineError
 from flawline.appearance import features
 from flawline.appearance.evidence import Limits
 from flawline.appearance.memory import Memory, greedy_coreset
+from flawline.appearance.model import worst_places
 from flawline.core.boxes import intersections
 from flawline.core.progress import Heard
 from flawline.imaging.decode import write_image
@@ -46,6 +47,13 @@ def test_good_fabric_of_any_size_and_light_passes_and_a_stain_gets_a_box_a_mask_
     assert result.defects[0].area_px == pytest.approx(np.pi * 81, rel=0.15)
     assert result.heat[10, 12] > 128 > result.heat[-1, -1]
     assert model.inspect(fabric(20) // 60).verdict == "error"
+
+
+def test_defects_on_a_raised_surface_come_out_one_by_one():
+    strength = np.full((40, 60), 1.2, np.float32)
+    strength[10:12, 10:12], strength[10:12, 15:17], strength[30, 50] = 5, 4, 3
+    boxes, peaks = worst_places(strength, 1.0)
+    assert (boxes.tolist(), peaks) == ([[9.5, 9.5, 17.5, 12.5], [49.5, 29.5, 51.5, 31.5]], [5, 3])
 
 
 def test_tiles_change_nothing_that_matters(taught, monkeypatch):

@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from flawline.core.boxes import box_iou
-from flawline.core.defects import Defects
 from flawline.core.masks import Bitmap, Polyline, mask_box, mask_pixels
-from flawline.core.merge import merge_defects
+from flawline.core.merge import leaders
 
 
 def test_iou_of_half_open_boxes():
@@ -16,8 +15,7 @@ def test_iou_of_half_open_boxes():
 
 def test_merging_keeps_a_pit_inside_a_stain_but_not_a_piece_of_the_stain():
     boxes = [(0, 0, 100, 100), (10, 10, 20, 20), (50, 50, 60, 60), (2, 2, 100, 100)]
-    merged = merge_defects(Defects(boxes, ["stain", "pit", "stain", "pit"], [0.9, 0.8, 0.7, 0.6]))
-    assert merged.scores.tolist() == [0.9, 0.8]
+    assert leaders(np.array(boxes, float), np.array(["stain", "pit", "stain", "pit"])).tolist() == [0, 1, 0, 0]
 
 
 @given(st.integers(0, 1000), st.integers(0, 400))
@@ -25,9 +23,9 @@ def test_merged_boxes_do_not_overlap_and_merging_again_changes_nothing(seed, cou
     random = np.random.default_rng(seed)
     corners = random.uniform(0, 300, (count, 2))
     boxes = np.hstack([corners, corners + random.uniform(5, 40, (count, 2))])
-    merged = merge_defects(Defects(boxes, random.choice(["a", "b"], count), random.random(count)))
-    assert np.triu(box_iou(merged.boxes, merged.boxes), 1).max(initial=0) <= 0.3
-    assert len(merge_defects(merged)) == len(merged)
+    kept = np.unique(leaders(boxes, classes := random.integers(2, size=count)))
+    assert np.triu(box_iou(boxes[kept], boxes[kept]), 1).max(initial=0) <= 0.3
+    assert leaders(boxes[kept], classes[kept]).tolist() == list(range(len(kept)))
 
 
 @given(arrays(bool, (7, 40)))

@@ -9,9 +9,10 @@ from pydantic import Field
 from flawline.appearance.evidence import Knowledge, Limits, strength_map
 from flawline.appearance.features import Eyes
 from flawline.appearance.memory import Memory
+from flawline.core.boxes import clip_boxes
 from flawline.core.defects import Defects, score_of, strength_of
 from flawline.core.inspection import Findings
-from flawline.core.types import Array, Image
+from flawline.core.types import Array, Boxes, Image
 from flawline.imaging.frames import FrameLimits, frame_stats
 from flawline.imaging.inspector import Model, ModelSettings
 from flawline.imaging.regions import regions_above
@@ -24,6 +25,7 @@ _NEAR_MISS = 0.75
 """A defect is followed down to this share of the limit, or a fading crack would be measured by its darkest piece."""
 _CORE = 0.6
 """A patch sees well beyond its own cell, so a defect's box holds only the cells that reach this share of its peak."""
+_APART = 7
 
 
 class AppearanceSettings(ModelSettings):
@@ -86,21 +88,24 @@ class AppearanceModel(Model):
         least = strength_of(self.rules.min_score if least_score is None else least_score)
         rows, columns = self.eyes.window(image)
         cell = np.array([columns.stop - columns.start, rows.stop - rows.start]) / strength.shape[::-1]
-        boxes, scores = [], []
-        for x, y, pixels, peak in regions_above(strength, min(_NEAR_MISS * least, strength.max())):
-            core = pixels & (strength[y : y + len(pixels), x : x + pixels.shape[1]] >= min(_CORE * peak, 2 * least))
-            left, top, width, height = cv2.boundingRect(core.astype(np.uint8))
-            corners = np.array([(left - 0.5, top - 0.5), (left + width + 0.5, top + height + 0.5)]) + np.array((x, y))
-            boxes.append(np.clip(corners, 0, strength.shape[::-1]) * cell + (columns.start, rows.start))
-            scores.append(score_of(peak))
+        cells, peaks = worst_places(strength, least)
+        boxes = cells * np.tile(cell, 2) + (columns.start, rows.start) * 2
         before, after = np.round(
             [(rows.start, columns.start), np.subtract(image.shape[:2], (rows.stop, columns.stop))] / cell[::-1]
         ).astype(int)
         heat = np.pad((255 * strength / (1 + strength)).astype(np.uint8), np.transpose([before, after]))
-        return Findings(Defects(boxes, [ANOMALY] * len(boxes), scores), heat=heat)
+        return Findings(Defects(boxes, [ANOMALY] * len(boxes), list(map(score_of, peaks))), heat=heat)
 
 
-def _resized(cells: Array, size: tuple[int, ...]) -> Array:
-    """Resize a map so that no peak is lowered or lost."""
-    reach = [-(-own // wanted) for own, wanted in zip(cells.shape, size[::-1], strict=True)]
-    return cv2.resize(cv2.dilate(cells, np.ones(reach, np.uint8)), size, interpolation=cv2.INTER_NEAREST_EXACT)
+def worst_places(strength: Array, least: float) -> tuple[Boxes, list[float]]:
+    """Return the box, in cells, and the peak of each defect in a map; if it has none, those of its worst place."""
+    boxes, peaks = [], []
+    for x, y, pixels, peak in regions_above(strength, min(_NEAR_MISS * least, strength.max())):
+        own = np.where(pixels, strength[y : y + len(pixels), x : x + pixels.shape[1]], -1)
+        # Many defects raise all the surface between them, and are still many.
+        for piece in regions_above(own, level := min(_CORE * peak, 2 * least), _APART):
+            core = piece.pixels & (own[piece.y :, piece.x :][: len(piece.pixels), : piece.pixels.shape[1]] >= level)
+            left, top, width, height = cv2.boundingRect(core.astype(np.uint8))
+            boxes.append(np.add((-0.5, -0.5, width + 0.5, height + 0.5), (x + piece.x + left, y + piece.y + top) * 2))
+            peaks.append(piece.peak)
+    return clip_boxes(np.array(boxes), *strength.shape[::-1]), peaks

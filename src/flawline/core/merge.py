@@ -3,7 +3,6 @@
 import numpy as np
 
 from flawline.core.boxes import box_areas, intersections
-from flawline.core.defects import Defects
 from flawline.core.types import Array, Boxes
 
 _SAME_DEFECT_IOU = 0.3
@@ -31,9 +30,3 @@ def leaders(boxes: Boxes, classes: Array) -> Array:
                 leader[left[taken]] = index
                 free ^= taken
     return leader
-
-
-def merge_defects(defects: Defects) -> Defects:
-    """Return the strongest of each set of overlapping boxes, strongest first."""
-    defects = defects.strongest_first()
-    return defects[leaders(defects.boxes, defects.labels) == np.arange(len(defects))]
