@@ -1,6 +1,8 @@
 """Train on a data set's train.json through the command line, and score on its test.json."""
 
 import json
+from dataclasses import replace
+from itertools import combinations, product
 from pathlib import Path
 
 import cv2
@@ -13,6 +15,7 @@ from flawline.core.defects import Defects
 from flawline.core.rules import Rules
 from flawline.datasets.export import export
 from flawline.datasets.read import read_dataset
+from flawline.datasets.tracing import trace
 from flawline.evaluation.metrics import measure
 from flawline.imaging.decode import read_image
 
@@ -25,6 +28,31 @@ def under_other_light(model_file, samples):
         table = np.clip(255 * gain * (np.arange(256) / 255) ** gamma + 0.5, 0, 255).astype(np.uint8)
         figures = measure(samples, [model.inspect(cv2.LUT(read_image(sample.image), table)) for sample in samples])
         print(f"  {name}: F {figures.f:.3f}, mAP {figures.map:.3f}, {figures.errors} errors")
+
+
+def with_lines_joined(sample, name):
+    """Return a sample in which boxes whose traced lines continue each other are one, as the detector reports them."""
+    image, lines = read_image(sample.image), sample.defects.labels == name
+    boxes, ends = sample.defects.boxes[lines], []
+    for box in boxes:
+        points = trace(image, box.tolist()).line.points
+        ends.append([(own[0], own[0] - own[:7][-1]) for own in (points, points[::-1])])
+    groups, length = np.arange(len(boxes)), np.linalg.norm
+    for one, other in combinations(range(len(boxes)), 2):
+        pairs = product(ends[one], ends[other])
+        if any(length(a - b) < 60 and u @ v < -0.75 * length(u) * length(v) for (a, u), (b, v) in pairs):
+            groups[groups == groups[one]] = groups[other]
+    joined = [(*boxes[groups == own, :2].min(0), *boxes[groups == own, 2:].max(0)) for own in np.unique(groups)]
+    return replace(sample, defects=Defects.concatenate([sample.defects[~lines], Defects(joined, [name] * len(joined))]))
+
+
+def by_whole_lines(model, samples):
+    for name in model.settings.traced:
+        joined = [with_lines_joined(sample, name) for sample in samples]
+        found = measure(joined, [model.inspect(sample.image) for sample in samples]).classes[name]
+        best = measure(samples, [decide(sample.defects, (), Rules()) for sample in joined]).classes[name]
+        print(f"  {best.truths} boxes of {name} lie on {found.truths} lines: against those, AP {found.ap:.3f};")
+        print(f"  those lines themselves would score {best.ap:.3f} against the boxes")
 
 
 def yolo(python, train, samples, work, minutes, size):
@@ -72,5 +100,7 @@ if __name__ == "__main__":
     )
     print("  AP:", {name: round(own["ap"], 3) for name, own in figures["classes"].items()})
     print("  escapes:", figures["escapes"], "false rejects:", figures["false_rejects"])
+    test = read_dataset(folder / "test.json").samples
+    by_whole_lines(flawline.load(model), test)
     if options.light:
-        under_other_light(model, read_dataset(folder / "test.json").samples)
+        under_other_light(model, test)

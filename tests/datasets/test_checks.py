@@ -105,14 +105,18 @@ def test_bwp_finds_three_aspect_ratios():
     assert cluster_aspect_ratios(boxes) == pytest.approx([0.25, 1, 4], rel=0.03)
 
 
+def layout_of(defects):
+    return choose_layout([Sample(Path("missing.png"), "defective", defects)])
+
+
 @pytest.mark.parametrize(("side", "scale"), [(3, 2), (10, 1), (30, 0.5), (200, 0.125)])
 def test_an_image_is_shrunk_only_as_far_as_its_defects_allow(side, scale):
-    assert choose_layout(Defects([(0, 0, side, side)] * 9, ["pit"] * 9)).scales == (scale,)
+    assert layout_of(Defects([(0, 0, side, side)] * 9, ["pit"] * 9)).scales == (scale,)
 
 
 def test_long_defects_are_chains_if_their_shape_is_known_and_else_get_coarser_levels():
     def layout(mask):
-        return choose_layout(Defects([(0, 0, 9, 9), (0, 0, 600, 500)], ["pit", "crack"], masks=[None, mask]))
+        return layout_of(Defects([(0, 0, 9, 9), (0, 0, 600, 500)], ["pit", "crack"], masks=[None, mask]))
 
     assert layout(Polyline(np.array([(0, 0), (600, 500.0)]))).chained == ("crack",)
     boxed = layout(Polygons((np.array([(0, 0), (600, 0), (600, 500), (0, 500.0)]),)))

@@ -8,7 +8,7 @@ import pytest
 import flawline
 from flawline.core.boxes import box_iou
 from flawline.detector import model as detector_module
-from flawline.detector.readings import LinkMap, candidates_of, joined_chains
+from flawline.detector.readings import LinkMap, candidates_of, chains_of
 from flawline.imaging.likeness import likeness_limit
 from flawline.samples.ceramic import render_ceramic
 from flawline.samples.metal import render_bracket
@@ -86,14 +86,14 @@ def test_a_thousand_specks_do_not_hide_a_crack(model):
 def test_links_join_across_a_small_gap_and_a_short_chain_counts_less():
     links = np.zeros((1, 20, 60), np.float32)
     links[0, 5, 2:20] = links[0, 5, 22:42] = links[0, 15, 50:55] = 0.8
-    boxes, scores = joined_chains([LinkMap(links, np.full(4, 4.0))], [None])
-    assert boxes.tolist() == [[8, 20, 168, 24], [200, 60, 220, 64]] and scores[:, 0] == pytest.approx([0.8, 0.2])
+    boxes, scores = chains_of([LinkMap(links, np.full(4, 4.0))], 0, None)
+    assert boxes.tolist() == [[8, 20, 168, 24], [200, 60, 220, 64]] and scores == pytest.approx([0.8, 0.2])
 
 
 def test_links_join_across_a_slanting_gap():
     links = np.zeros((1, 30, 30), np.float32)
     links[0, :10, 10] = links[0, 11:, 9] = 0.8
-    assert joined_chains([LinkMap(links, np.ones(4))], [None])[0].tolist() == [[9, 0, 11, 30]]
+    assert chains_of([LinkMap(links, np.ones(4))], 0, None)[0].tolist() == [[9, 0, 11, 30]]
 
 
 def test_a_broad_class_needs_the_fine_and_the_coarse_level_and_its_usual_size():
@@ -101,8 +101,14 @@ def test_a_broad_class_needs_the_fine_and_the_coarse_level_and_its_usual_size():
     fine[0, 6:24, 6:24] = fine[0, 6:24, 36:54] = coarse[0, 1:9, 1:9] = 0.6
     maps = [LinkMap(fine, np.full(4, 4.0)), LinkMap(coarse, np.full(4, 12.0))]
     for breadth, score in ((72, 0.6), (144, 0.3)):
-        boxes, scores = joined_chains(maps, [breadth])
-        assert boxes.tolist() == [[24, 24, 96, 96]] and scores[:, 0] == pytest.approx([score])
+        boxes, scores = chains_of(maps, 0, breadth)
+        assert boxes.tolist() == [[24, 24, 96, 96]] and scores == pytest.approx([score])
+
+
+def test_a_line_gives_way_neither_to_a_stronger_piece_of_it_nor_to_a_line_around_it():
+    boxes, scores = np.array([(0, 0, 400, 400), (200, 20, 380, 90), (0, 0, 60, 60.0)]), np.array([[0.8], [0.7], [0.95]])
+    found = candidates_of(boxes, scores, np.array(["crack"], object), 0.5, lines=2)
+    assert found.boxes.tolist() == boxes[:2].tolist() and found.scores == pytest.approx([0.95, 0.7])
 
 
 def test_doubt_about_the_class_does_not_let_a_defect_pass():

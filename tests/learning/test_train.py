@@ -97,12 +97,13 @@ def dataset(folder, render, count):
     return Dataset(folder, "rendered", samples)
 
 
-def test_a_long_crack_is_learned_as_a_chain_and_comes_out_whole(tmp_path):
+@pytest.mark.parametrize("drawn", [True, False], ids=["by its line", "by its box"])
+def test_a_long_crack_is_learned_as_a_chain_and_comes_out_whole(tmp_path, drawn):
     def render(random):
         line = Polyline(wandering_line(random, np.array([200, 200]), 330, 0.2))
         ground = 150 + 5 * smooth_noise(random, (400, 400), 9)
         image = photograph(random, ground - 70 * stroke((400, 400), line.points, 2), 2)
-        return image, Defects([mask_box(line)], ["crack"], masks=[line]), image
+        return image, Defects([mask_box(line)], ["crack"], masks=[line if drawn else None]), image
 
     model = flawline.train(dataset(tmp_path, render, 14), steps=120, **SMALL)
     image, truth, _ = render(np.random.default_rng(50))

@@ -1,15 +1,17 @@
 """Choosing the scales, and the anchors, at which a detector looks at a data set."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from flawline.core.boxes import box_areas, box_sides, whole_pixels
 from flawline.core.defects import Defects
-from flawline.core.masks import Mask, Polygons, mask_pixels
+from flawline.core.masks import mask_pixels
+from flawline.core.sample import Sample
 from flawline.core.types import Array, Boxes
 from flawline.datasets.anchors import cluster_aspect_ratios, cluster_sizes
+from flawline.datasets.tracing import is_shaped, line_margin
 
 CROP = 160
 _SMALL_CROP = 128
@@ -36,6 +38,8 @@ class Layout:
     """The classes with long defects of known shape, which are learned as chains too."""
     broad: Mapping[str, float] = field(default_factory=dict)
     """Those of them that are patches and not lines, with the root of a small patch's area. All scales see these."""
+    traced: Mapping[str, float] = field(default_factory=dict)
+    """Those whose shape is a line found inside each box, with the usual margin between the two."""
 
     def describe(self) -> str:
         def listed(values: Sequence[float]) -> str:
@@ -53,36 +57,30 @@ def level_fit(boxes: Boxes, level: int, last: bool = False) -> Array:
     return np.maximum(too_long, _SHORTEST / np.maximum(longest, 1e-6) if level > 0 else 0)
 
 
-def is_shaped(defects: Defects) -> Array:
-    """Return which defects have a mask that says more than their box; some tools export each box as a polygon."""
-
-    def shaped(mask: Mask | None) -> bool:
-        if isinstance(mask, Polygons) and len(mask.rings) == 1:
-            return max(len(np.unique(values.round(1))) for values in mask.rings[0].T) > 2
-        return mask is not None
-
-    return np.array([shaped(mask) for mask in defects.masks], bool)
-
-
-def choose_scales(defects: Defects, chained: Sequence[str] = (), twin: bool = False) -> tuple[float, ...]:
-    """Return falling scales: the first as small as the smallest defects allow, the last fitting the largest box.
-
-    Defects that are learned as chains need fit no level. Beside a twin, detail is worth more than context.
-    """
-    sides, sizes = box_sides(defects.boxes), np.sqrt(box_areas(defects.boxes))
+def _finest_scale(defects: Defects, twin: bool) -> float:
+    """Return the smallest scale that the smallest defects allow. Beside a twin, detail is worth more than context."""
+    sizes = np.sqrt(box_areas(defects.boxes))
     by_class = [sizes[defects.labels == label] for label in set(defects.labels)]
     if min(np.median(sizes) for sizes in by_class) < 6:
-        scales = [2.0]
-    else:
-        allowed = max(
-            (16 if twin else 12) / min(np.percentile(sizes, 10) for sizes in by_class),
-            4 / np.percentile(sides.min(1), 1),
-        )
-        scales = [min((scale for scale in _SCALES if scale >= allowed), default=1.0)]
-    longest = np.where(np.isin(defects.labels, chained) & is_shaped(defects), 0, sides.max(1))
-    while np.percentile(longest, 99) * scales[-1] > 1.15 * LONGEST:
+        return 2.0
+    allowed = max(
+        (16 if twin else 12) / min(np.percentile(sizes, 10) for sizes in by_class),
+        4 / np.percentile(box_sides(defects.boxes).min(1), 1),
+    )
+    return min((scale for scale in _SCALES if scale >= allowed), default=1.0)
+
+
+def _falling_scales(finest: float, longest: float, broad: Collection[float]) -> tuple[float, ...]:
+    """From inside a broad patch nothing looks amiss, so the last scale shows its outline, and the longest box."""
+    scales = [finest, finest / _LEVEL_STEP] if broad else [finest]
+    while max([longest / 1.15, *broad]) * scales[-1] > LONGEST:
         scales.append(scales[-1] / _LEVEL_STEP)
     return tuple(scales)
+
+
+def _often(defects: Defects, among: Array) -> list[str]:
+    """Return the classes of which at least one defect in twenty is `among`."""
+    return [name for name in sorted(set(defects.labels[among])) if among[defects.labels == name].mean() >= 0.05]
 
 
 def _broad_classes(long: Defects, chained: Sequence[str], scale: float) -> dict[str, float]:
@@ -95,29 +93,29 @@ def _broad_classes(long: Defects, chained: Sequence[str], scale: float) -> dict[
     return broad
 
 
-def choose_layout(defects: Defects, scales: tuple[float, ...] | None = None, twin: bool = False) -> Layout:
-    """Return the layout for a data set's labelled defects, all in one table."""
-    finest = (scales or choose_scales(defects, (), twin))[0]
-    long = defects[(box_sides(defects.boxes).max(1) * finest > LONGEST) & is_shaped(defects)]
-    chained = tuple(
-        sorted(
-            name for name in set(long.labels) if (long.labels == name).sum() >= 0.05 * (defects.labels == name).sum()
-        )
-    )
-    broad = _broad_classes(long, chained, finest)
-    if scales is None:
-        scales = choose_scales(defects, chained, twin)
-        # From inside a large patch nothing looks amiss: some level must see its outline whole.
-        while broad and (len(scales) == 1 or max(broad.values()) * scales[-1] > LONGEST):
-            scales = (*scales, scales[-1] / _LEVEL_STEP)
+def choose_layout(samples: Sequence[Sample], scales: tuple[float, ...] | None = None, twin: bool = False) -> Layout:
+    """Return the layout for samples' labelled defects. Only to look for lines in long boxes are a few images read."""
+    defects = Defects.concatenate([sample.defects for sample in samples])
+    finest, sides = scales[0] if scales else _finest_scale(defects, twin), box_sides(defects.boxes)
+    long, shaped = sides.max(1) * finest > LONGEST, is_shaped(defects)
+    drawn = _often(defects, long & shaped)
+    broad = _broad_classes(defects[long & shaped], drawn, finest)
+    margins = {
+        name: line_margin(samples, name, LONGEST / finest)
+        for name in _often(defects, long & ~shaped)
+        if name not in drawn
+    }
+    traced = {name: margin for name, margin in margins.items() if margin is not None}
+    linked = (np.isin(defects.labels, drawn) & shaped) | np.isin(defects.labels, list(traced))
+    scales = scales or _falling_scales(finest, float(np.percentile(sides.max(1) * ~linked, 99)), broad.values())
     levels = [defects.boxes * scale for scale in scales]
     boxes = np.concatenate([boxes[level_fit(boxes, level) <= 1] for level, boxes in enumerate(levels)])
     boxes = boxes if len(boxes) else levels[-1]
-    sides = box_sides(defects.boxes)
     upright = np.log(sides[:, 1] / sides[:, 0])
     # A class that mostly lies one way, such as a missing warp thread, may be another class when turned.
     transpose = all(abs(np.median(upright[defects.labels == label])) < 1 for label in set(defects.labels))
     ratios = cluster_aspect_ratios(np.concatenate([boxes, boxes[:, [1, 0, 3, 2]]]) if transpose else boxes)
     # Smaller crops show more defects for the same work.
     crop = _SMALL_CROP if np.percentile(sides.max(1), 99) * scales[0] < _SMALL_CROP / 2 else CROP
-    return Layout(scales, tuple(ratios.tolist()), tuple(cluster_sizes(boxes).tolist()), transpose, crop, chained, broad)
+    anchors = tuple(ratios.tolist()), tuple(cluster_sizes(boxes).tolist())
+    return Layout(scales, *anchors, transpose, crop, tuple(sorted([*drawn, *traced])), broad, traced)

@@ -40,6 +40,6 @@ def summarise(read: Dataset, usable: Dataset) -> dict[str, Any]:
             label: np.percentile(sizes[defects.labels == label], (0, 50, 100)).round(1).tolist()
             for label in sorted(set(defects.labels))
         },
-        "layout": asdict(choose_layout(defects)) if len(defects) else None,
+        "layout": asdict(choose_layout(usable.samples)) if len(defects) else None,
         "problems": [asdict(problem) for problem in usable.problems],
     }

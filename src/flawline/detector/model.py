@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from flawline.core.boxes import box_centres, box_sides, clip_boxes
 from flawline.core.defects import Defects
@@ -12,7 +12,7 @@ from flawline.core.errors import FlawlineError
 from flawline.core.inspection import Findings
 from flawline.core.types import Array, Image
 from flawline.detector.golden_image import golden_image
-from flawline.detector.readings import LINK, LinkMap, candidates_of, joined_chains
+from flawline.detector.readings import LINK, LinkMap, candidates_of, chains_of
 from flawline.imaging.frames import FrameLimits, frame_stats
 from flawline.imaging.inspector import Model, ModelSettings
 from flawline.imaging.likeness import UNLIKE, signature_distances, signature_of
@@ -33,6 +33,7 @@ class DetectorSettings(ModelSettings):
     """The side of the training crops; smaller inputs are padded to it, as they were in training."""
     chained: tuple[str, ...] = ()
     broad: dict[str, PositiveFloat] = Field(default_factory=dict)
+    traced: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     twin: bool = False
     """Whether each image comes with a good twin, or is laid over a golden image."""
     frame: FrameLimits
@@ -70,7 +71,6 @@ class Detector(Model):
         self._run = open_graph(graph, threads)
         self._golden = golden_image(arrays["golden"]) if "golden" in arrays else None
         self._names = np.array(settings.classes, object)
-        self._chained = np.equal.outer(np.array(settings.chained, object), self._names)
 
     @classmethod
     def from_file(cls, file: ModelFile, threads: int | None = None) -> "Detector":
@@ -102,7 +102,8 @@ class Detector(Model):
         found, signatures, weights, maps = [], [], [], []
         for level, image in enumerate(pyramid(stacked, self.settings.scales)):
             stretch = np.array((width / image.shape[1], height / image.shape[0]) * 2)
-            links = np.zeros((len(self._chained), -(-image.shape[0] // LINK), -(-image.shape[1] // LINK)), np.float32)
+            cells = (-(-side // LINK) for side in image.shape[:2])
+            links = np.zeros((len(self.settings.chained), *cells), np.float32)
             for x, y in tiles(image.shape[1], image.shape[0], TILE, TILE_MARGIN, GRID):
                 planes = normalise(image[y.start : y.stop, x.start : x.stop], exposure)
                 inputs = {"image": padded_batch(planes, self.settings.crop), "level": np.array([level])}
@@ -119,10 +120,12 @@ class Detector(Model):
                     rows, columns = y.cells(LINK, y.start), x.cells(LINK, x.start)
                     links[:, y.cells(LINK), x.cells(LINK)] = tile_links[:, rows, columns]
             maps.append(LinkMap(links, stretch * LINK))
-        if self.settings.chained:
-            boxes, scores = joined_chains(maps, [self.settings.broad.get(name) for name in self.settings.chained])
-            found.append((clip_boxes(boxes, width, height), scores @ self._chained))
-        boxes, scores = map(np.concatenate, zip(*found, strict=True))
+        lines: list[tuple[Array, Array]] = []
+        for kind, name in enumerate(self.settings.chained):
+            boxes, scores = chains_of(maps, kind, self.settings.broad.get(name), self.settings.traced.get(name, 0))
+            own = clip_boxes(boxes, width, height), scores[:, None] * (self._names == name)
+            (found if name in self.settings.broad else lines).append(own)
+        boxes, scores = map(np.concatenate, zip(*lines, *found, strict=True))
         signature = signature_of(np.average(signatures, 0, weights), stacked, exposure)
         least = self.rules.min_score if least_score is None else least_score
-        return candidates_of(boxes, scores, self._names, least), signature
+        return candidates_of(boxes, scores, self._names, least, sum(len(own) for own, _ in lines)), signature

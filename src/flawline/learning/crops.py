@@ -11,9 +11,10 @@ from numpy.random import Generator
 
 from flawline.core.boxes import box_areas, box_centres, box_sides, clip_boxes, whole_pixels
 from flawline.core.defects import Defects
-from flawline.core.masks import mask_pixels
+from flawline.core.masks import Polyline, mask_pixels
 from flawline.core.types import Array, Boxes, Image
-from flawline.datasets.layout import Layout, is_shaped, level_fit
+from flawline.datasets.layout import LONGEST, Layout, level_fit
+from flawline.datasets.tracing import is_shaped
 from flawline.detector.readings import LINK
 from flawline.imaging.planes import GRID, pyramid
 from flawline.learning.augment import Look, transplanted
@@ -24,6 +25,7 @@ IGNORED = -1
 _ON_DEFECT = 0.7
 _ON_MISTAKE = 0.1
 _UNKNOWN = 255
+_LINE_WIDTH = 3
 _PLENTY = 1000
 """From this many defects on, none is stretched far or moved to another part."""
 
@@ -75,6 +77,13 @@ def _shrunk_map(chains: Array, size: tuple[int, ...]) -> Array:
     )
 
 
+def _along(chains: Array, box: Array) -> Boxes:
+    """Return some points, as boxes, spread over the chains inside a box; or the box, if it holds none."""
+    x0, y0, x1, y1 = whole_pixels(box.tolist())
+    points = np.argwhere(chains[y0:y1, x0:x1])[:, ::-1] + (x0, y0)
+    return np.tile(points[:: 1 + len(points) // 16], 2) if len(points) else box[None]
+
+
 def place_in(crop: Crop, box: Array) -> Place:
     return Place(crop.view.number, _mapped(box, crop.to_view)[0])
 
@@ -86,7 +95,8 @@ class CropSampler:
         """Where the network saw a defect that is not there, or misnamed one; later crops return to these."""
         self._numbers = {name: number for number, name in enumerate(classes, 1)}
         self._views: list[View] = []
-        self._defects: dict[int, list[Place]] = {}
+        self._defects: dict[int, list[list[Place]]] = {}
+        """For each class, and each of its defects, the places that show it."""
         self._count = 0
 
     def close(self) -> None:
@@ -104,7 +114,11 @@ class CropSampler:
             view = View(len(self._views), self.store.add(image), level, exposure, boxes, classes, linked, key)
             self._views.append(view)
             for index in np.flatnonzero(((self._fit(boxes, view) <= 1) | (broad if level else linked)) & (classes > 0)):
-                self._defects.setdefault(int(classes[index]), []).append(Place(view.number, boxes[index]))
+                shown = boxes[index : index + 1]
+                if chains is not None and linked[index] and not broad[index] and box_sides(shown).max() > LONGEST:
+                    # Most of a long line's box is background.
+                    shown = _along(chains, defects.boxes[index]) * self.layout.scales[0]
+                self._defects.setdefault(int(classes[index]), []).append([Place(view.number, box) for box in shown])
 
     def _chain_map(self, shape: tuple[int, ...], defects: Defects, linked: Array) -> Array | None:
         rows = np.flatnonzero(np.isin(defects.labels, self.layout.chained))
@@ -114,7 +128,9 @@ class CropSampler:
             x0, y0, x1, y1 = whole_pixels(defect.box)
             window = chains[y0:y1, x0:x1]  # type: ignore[index]
             if defect.mask is not None and linked[row]:
-                window[mask_pixels(defect.mask, x0, y0, x1, y1)] = 1 + self.layout.chained.index(defect.label)
+                pixels = mask_pixels(defect.mask, x0, y0, x1, y1).astype(np.uint8)
+                width = round(_LINE_WIDTH / self.layout.scales[0]) if isinstance(defect.mask, Polyline) else 1
+                window[cv2.dilate(pixels, np.ones((width, width))) > 0] = 1 + self.layout.chained.index(defect.label)
             else:
                 window[window == 0] = _UNKNOWN
         return chains
@@ -135,7 +151,8 @@ class CropSampler:
             pools = list(self._defects.values())
             weights = np.sqrt([len(pool) for pool in pools]).cumsum()
             pool = pools[np.searchsorted(weights, random.random() * weights[-1])]
-            return pool[random.integers(len(pool))]
+            places = pool[random.integers(len(pool))]
+            return places[random.integers(len(places))]
         if choice < _ON_DEFECT + _ON_MISTAKE and self.mistakes:
             return self.mistakes[random.integers(len(self.mistakes))]
         view = self._views[random.integers(len(self._views))]

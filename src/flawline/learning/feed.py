@@ -10,6 +10,7 @@ from flawline.core.progress import Progress
 from flawline.core.sample import Sample
 from flawline.core.types import Array, Image, PathLike
 from flawline.datasets.layout import Layout
+from flawline.datasets.tracing import with_lines
 from flawline.detector.golden_image import golden_image
 from flawline.detector.model import DetectorSettings
 from flawline.imaging.decode import read_image, read_picture
@@ -53,6 +54,7 @@ class Feed:
             crop=layout.crop,
             chained=layout.chained,
             broad=dict(layout.broad),
+            traced=dict(layout.traced),
             twin=reference is not None,
             grey_map=grey_map,
             frame=FrameLimits.learn([frame_stats(grey_map.apply(read_image(samples[0].image)))]),
@@ -85,7 +87,8 @@ class Feed:
         """Put images into the sampler until the deadline, `learn` what a usable frame is, and return their samples."""
         used, frames = [], []
         for sample, stacked, frame in self.shown(samples):
-            sampler.add(stacked, frame.exposure, sample.defects)
+            own = stacked[..., :-1] if self.settings.twin else stacked
+            sampler.add(stacked, frame.exposure, with_lines(own, sample.defects, self.settings.traced))
             used.append(sample)
             frames.append(frame)
             self._progress.advance("Reading images", len(used) / len(samples))

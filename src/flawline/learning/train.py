@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from flawline.core.defects import Defects
 from flawline.core.errors import FlawlineError
 from flawline.core.extras import require_extra
 from flawline.core.progress import SILENT, Progress
@@ -74,8 +73,8 @@ def train(
         progress.say(line)
     training, held_out = _split(dataset, seed, progress)
     aim.check(held_out)
-    labelled = Defects.concatenate([sample.defects for sample in training])
-    classes, layout = tuple(sorted(set(labelled.labels))), _layout(labelled, preset, reference is not None)
+    classes = tuple(sorted({label for sample in training for label in sample.defects.labels}))
+    layout = _layout(training, preset, reference is not None)
     progress.say(f"Training on {len(training)} images and holding out {len(held_out)}. Chose {layout.describe()}.")
 
     from flawline.learning.networks.trainer import Trainer
@@ -162,8 +161,8 @@ def _split(dataset: Dataset, seed: int, progress: Progress) -> tuple[list[Sample
     return [sample for sample in training if sample.fully_labelled], held_out
 
 
-def _layout(labelled: Defects, preset: Preset, twin: bool) -> Layout:
-    layout = choose_layout(labelled, preset.scales, twin)
+def _layout(samples: list[Sample], preset: Preset, twin: bool) -> Layout:
+    layout = choose_layout(samples, preset.scales, twin)
     ratios, sizes = preset.anchor_ratios or layout.ratios, preset.anchor_sizes or layout.sizes
     return replace(layout, ratios=ratios, sizes=sizes, crop=preset.crop or layout.crop)
 

@@ -91,7 +91,9 @@ def read_settings(path: Path | None, **given: object) -> StationSettings:
     """Return a file's settings with those `given` in their place. Its paths are taken from its own folder."""
     try:
         document = parse_toml(read_settings_text(path), path) if path else {}
-        settings = StationSettings.model_validate(document | {key: own for key, own in given.items() if own is not None})
+        settings = StationSettings.model_validate(
+            document | {key: own for key, own in given.items() if own is not None}
+        )
     except ValidationError as error:
         raise FlawlineError(path or "serve", first_complaint(error), "See docs/station.md") from error
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torchvision.ops import batched_nms
 
 from flawline.datasets.layout import Layout
 from flawline.learning.networks.backbone import Backbone
@@ -14,7 +15,7 @@ from flawline.learning.networks.coding import decode
 from flawline.learning.networks.fusion import Fusion
 from flawline.learning.networks.head import RoIHead
 from flawline.learning.networks.links import LinkHead
-from flawline.learning.networks.proposals import ProposalNetwork, anchor_sides
+from flawline.learning.networks.proposals import DUPLICATE_IOU, ProposalNetwork, anchor_sides, drawn
 from flawline.learning.presets import Preset
 
 _LEAST_OBJECTNESS = 0.12
@@ -79,19 +80,21 @@ class FasterRCNN(nn.Module):
         return loss + chain_loss, torch.cat([false_chains[:1], mistakes])
 
     def _regions(self, logits: Tensor, offsets: Tensor, columns: int, batch: Batch, random: torch.Generator) -> Tensor:
-        regions, preset = [], self.preset
-        for crop, indices in enumerate(
-            logits.topk(min(_ANCHORS_A_PROPOSAL * preset.proposals, logits.shape[1])).indices
-        ):
-            proposed = self.proposals.propose(logits[crop], offsets[crop], indices, columns)[0][: preset.proposals]
-            if len(proposed) > preset.regions:
-                # The best half, and the rest by lot.
-                lots = torch.rand(len(proposed), generator=random, device=proposed.device)
-                lots[: preset.regions // 2] = 1
-                proposed = proposed[lots.topk(preset.regions).indices]
-            regions.append(nn.functional.pad(proposed, (1, 0), value=crop))
+        preset = self.preset
+        indices = logits.topk(min(_ANCHORS_A_PROPOSAL * preset.proposals, logits.shape[1])).indices
+        crops = torch.arange(len(logits), device=logits.device)[:, None].expand_as(indices)
+        boxes = decode(offsets[crops, indices], self.proposals.anchors(indices, columns))
+        kept = torch.zeros_like(indices, dtype=torch.bool)
+        kept.view(-1)[
+            batched_nms(boxes.flatten(0, 1), logits[crops, indices].flatten(), crops.flatten(), DUPLICATE_IOU)
+        ] = True
+        # Of the best that are distinct: the better half, and the rest by lot.
+        ranks = kept.cumsum(1)
+        lots = torch.rand(kept.shape, generator=random, device=kept.device) + (ranks <= preset.regions // 2)
+        chosen = drawn(kept & (ranks <= preset.proposals), 1 - lots / 2, preset.regions)
+        proposed = torch.cat([crops[..., None], boxes], 2)[chosen]
         # Shaken copies of the true boxes give the head something to learn from before the proposals are good.
         crops, slots = (batch.classes > 0).nonzero().repeat(3, 1).unbind(1)
         true = batch.boxes[crops, slots]
         shaken = decode(0.5 * torch.randn(true.shape, generator=random, device=true.device), true)
-        return torch.cat([*regions, torch.cat([crops[:, None], shaken], 1)])
+        return torch.cat([proposed, torch.cat([crops[:, None], shaken], 1)])

@@ -12,7 +12,7 @@ from flawline.learning.networks.coding import centres_and_sides, corners, decode
 
 _BACKGROUND_IOU = 0.3
 _BEST_ANCHORS = 3
-_DUPLICATE_IOU = 0.5
+DUPLICATE_IOU = 0.5
 
 
 def anchor_sides(sizes: tuple[float, ...], ratios: tuple[float, ...]) -> Tensor:
@@ -20,8 +20,8 @@ def anchor_sides(sizes: tuple[float, ...], ratios: tuple[float, ...]) -> Tensor:
     return torch.tensor([[size / ratio**0.5, size * ratio**0.5] for size in sizes for ratio in ratios])
 
 
-def _drawn(among: Tensor, lots: Tensor, count: int | Tensor) -> Tensor:
-    """Return up to `count` of each row's true places, by their lots."""
+def drawn(among: Tensor, lots: Tensor, count: int | Tensor) -> Tensor:
+    """Return up to `count` of each row's true places, those with the lowest lots, from 0 to 1."""
     return among & ((lots + ~among).argsort(1).argsort(1) < count)
 
 
@@ -54,7 +54,7 @@ class ProposalNetwork(nn.Module):
     def propose(self, logits: Tensor, offsets: Tensor, indices: Tensor, columns: int) -> tuple[Tensor, Tensor]:
         """Return the distinct boxes among one image's anchors `indices`, and their objectness, best first."""
         boxes, scores = decode(offsets[indices], self.anchors(indices, columns)), logits[indices].sigmoid()
-        kept = nms(boxes, scores, _DUPLICATE_IOU)
+        kept = nms(boxes, scores, DUPLICATE_IOU)
         return boxes[kept], scores[kept]
 
     def loss(
@@ -70,8 +70,8 @@ class ProposalNetwork(nn.Module):
             objectness = sigmoid_focal_loss(logits[counted], foreground[counted].float(), 0.5, 2.0, "sum") * 4
         else:
             lots = torch.rand(logits.shape, generator=random, device=logits.device)
-            counted = _drawn(foreground, lots, self.sampled // 2)
-            counted |= _drawn(background & ~foreground, lots, self.sampled - counted.sum(1, keepdim=True))
+            counted = drawn(foreground, lots, self.sampled // 2)
+            counted |= drawn(background & ~foreground, lots, self.sampled - counted.sum(1, keepdim=True))
             objectness = count * functional.binary_cross_entropy_with_logits(
                 logits[counted], foreground[counted].float()
             )
