@@ -75,6 +75,7 @@ if __name__ == "__main__":
     parser.add_argument("name", help="deeppcb, magnetic-tile or ceramic-tile")
     parser.add_argument("--work", type=Path, required=True, help="a folder for the models")
     parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--preset", default="fast", help="paper needs a GPU")
     parser.add_argument("--reference", action="store_true", help="use the good twins in reference/")
     parser.add_argument("--light", action="store_true", help="also score under other gains and gammas")
     parser.add_argument("--peer", type=Path, help="train YOLO11n instead, with this Python")
@@ -90,7 +91,7 @@ if __name__ == "__main__":
         raise SystemExit
     twins = ("--reference", folder / "reference") * options.reference
     _, seconds, memory = flawline_command(
-        "train", folder / "train.json", "-o", model, "--minutes", options.minutes, *twins
+        "train", folder / "train.json", "-o", model, "--minutes", options.minutes, "--preset", options.preset, *twins
     )
     print(f"  train: {seconds:.0f} s, {memory:.0f} MB", flush=True)
     output, seconds, memory = flawline_command("evaluate", model, folder / "test.json", "--json", *twins)

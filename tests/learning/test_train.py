@@ -51,6 +51,7 @@ def test_an_interrupted_training_resumes_as_the_same_run(ceramic, tmp_path, monk
             if stage.startswith("Training") and done > 0.5:
                 raise KeyboardInterrupt
 
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)  # A GPU adds up in no fixed order.
     monkeypatch.setattr(fit, "CHECKPOINT_SECONDS", 0)
     options = SMALL | {"steps": 12, "seed": 3, "checkpoint": tmp_path / "m.checkpoint"}
     straight = flawline.train(ceramic[1], **options)

@@ -1,12 +1,16 @@
 """Running an ONNX graph."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
 from typing import TypeAlias
 
 from flawline.core.types import Array
 
 Graph: TypeAlias = Callable[[Mapping[str, Array]], list[Array]]
+_CUDA = "CUDAExecutionProvider", {"use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+"""By default it would round to ten bits, and try every algorithm for each new size of image."""
 
 
 def open_graph(graph: bytes, threads: int | None = None) -> Graph:
@@ -23,10 +27,14 @@ def open_graph(graph: bytes, threads: int | None = None) -> Graph:
     options.enable_mem_pattern = False
     # Idle threads would otherwise spin after a run, on the cores that decode the next image.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    offered = onnxruntime.get_available_providers()
-    providers = [name for name in ("CUDAExecutionProvider", "CPUExecutionProvider") if name in offered]
     try:
-        session = onnxruntime.InferenceSession(graph, options, providers=providers)
+        if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+            # Without a usable GPU it goes on with the CPU, and says so where results are printed.
+            with redirect_stdout(sys.stderr):
+                onnxruntime.preload_dlls()
+                session = onnxruntime.InferenceSession(graph, options, [_CUDA, "CPUExecutionProvider"])
+        else:
+            session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
     except Exception as error:  # Its errors share no narrower base class.
         raise ValueError("its network cannot be loaded") from error
 

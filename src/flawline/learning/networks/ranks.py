@@ -11,10 +11,14 @@ from torch import Tensor, distributed
 class Ranks:
     def __init__(self) -> None:
         self.rank, self.count = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-        cuda = torch.cuda.is_available()
-        self.device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if cuda else torch.device("cpu")
+        gpus, self.device = torch.cuda.device_count() if torch.cuda.is_available() else 0, torch.device("cpu")
+        if gpus:
+            self.device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % gpus)
+            torch.cuda.set_device(self.device)
         if self.count > 1 and not distributed.is_initialized():
-            distributed.init_process_group("nccl" if cuda and distributed.is_nccl_available() else "gloo")
+            # NCCL refuses two processes on one GPU.
+            apart = gpus >= int(os.environ.get("LOCAL_WORLD_SIZE", 1)) and distributed.is_nccl_available()
+            distributed.init_process_group("nccl" if apart else "gloo")
             atexit.register(distributed.destroy_process_group)
 
     def mean(self, tensors: list[Tensor]) -> list[Tensor]:
