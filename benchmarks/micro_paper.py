@@ -39,7 +39,9 @@ def sizes(base):
     return {"anchor_sizes": (8 * base, 16 * base, 32 * base)}
 
 
-IMPROVED = Preset(scales=(1.0,), crop=160, batch=8, threshold=0.5, foreground_iou=0.7, detail_side=0, **sizes(8))
+IMPROVED = Preset(
+    scales=(1.0,), crop=160, batch=8, threshold=0.5, foreground_iou=0.7, detail_side=0, backbone_rate=1, **sizes(8)
+)
 VARIANTS = {
     "improved": {},
     "usual ratios": {"anchor_ratios": USUAL_RATIOS},

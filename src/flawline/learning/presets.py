@@ -39,6 +39,8 @@ class Preset(Settings):
     """By default as many crops as make some 400,000 pixels."""
     optimiser: Literal["muon", "sgd"] = "muon"
     rate: float = 5e-3
+    backbone_rate: float = 0.2
+    """The share of the rate for a pretrained backbone, which at the full rate forgets what few defects cannot teach."""
     weight_decay: float = 0.05
     steps: int | None = None
     threshold: float | None = None
@@ -63,6 +65,7 @@ PAPER = Preset(
     batch=1,
     optimiser="sgd",
     rate=1e-3,
+    backbone_rate=1.0,
     weight_decay=5e-4,
     steps=40_000,
     threshold=0.5,

@@ -80,6 +80,8 @@ def train(
     from flawline.learning.networks.trainer import Trainer
 
     file = None if earlier else backbone_weights(preset.backbone, weights)
+    if file is None and not (earlier and earlier.provenance["backbone"]["pretrained"]):
+        preset = preset.model_copy(update={"backbone_rate": 1.0})
     feed = Feed(dataset.source, training, classes, layout, reference, progress)
     with ExitStack() as stack:
         colours = 3 if feed.settings.grey_map.colour else 1

@@ -1,11 +1,13 @@
 """Optimisers for a short training."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from flawline.learning.networks.faster_rcnn import FasterRCNN
 from flawline.learning.presets import Preset
 
 
@@ -26,11 +28,9 @@ class Muon(torch.optim.Optimizer):
     PyTorch's own takes no convolutions, and works in bfloat16, which most CPUs only emulate.
     """
 
-    def __init__(self, weights: Iterable[Tensor], rate: float, weight_decay: float) -> None:
-        by_shape: dict[torch.Size, list[Tensor]] = {}
-        for weight in weights:
-            by_shape.setdefault(weight.shape, []).append(weight)
-        super().__init__([{"params": alike} for alike in by_shape.values()], {"lr": rate, "weight_decay": weight_decay})
+    def __init__(self, groups: Iterable[dict[str, Any]]) -> None:
+        """Each group's weights have one shape."""
+        super().__init__(groups, {"lr": 0.0})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -44,17 +44,24 @@ class Muon(torch.optim.Optimizer):
                 weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(step.reshape(weight.shape), alpha=size)
 
 
-def make_optimisers(network: nn.Module, preset: Preset, shares: int) -> list[torch.optim.Optimizer]:
-    """Return optimisers that can step side by side. Muon takes the matrices that feed a normalisation."""
-    weights = list(network.parameters())
+def make_optimisers(network: FasterRCNN, preset: Preset, shares: int) -> list[torch.optim.Optimizer]:
+    """Return optimisers that can step side by side. Muon takes the matrices that feed a normalisation.
+
+    Each of their groups holds its `full_rate`.
+    """
+    gentle = {id(weight) for weight in network.backbone.parameters()}
+
+    def groups(weights: Iterable[Tensor], kind: Callable[[Tensor], object]) -> list[dict[str, Any]]:
+        alike = defaultdict(list)
+        for weight in weights:
+            rate = preset.rate * (preset.backbone_rate if id(weight) in gentle else 1)
+            alike[rate, preset.weight_decay * (weight.ndim > 1), kind(weight)].append(weight)
+        return [{"params": own, "full_rate": rate, "weight_decay": decay} for (rate, decay, _), own in alike.items()]
+
     if preset.optimiser == "sgd":
-        return [torch.optim.SGD(weights, preset.rate, momentum=0.9, weight_decay=preset.weight_decay)]
+        return [torch.optim.SGD(groups(network.parameters(), type), momentum=0.9)]
     layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is None]
     dense = [layer.weight for layer in layers if min(layer.weight.shape[:2]) >= 32]
-    rest = [weight for weight in weights if not any(weight is other for other in dense)]
-    groups = [
-        {"params": [weight for weight in rest if weight.ndim > 1], "weight_decay": preset.weight_decay},
-        {"params": [weight for weight in rest if weight.ndim <= 1], "weight_decay": 0.0},
-    ]
-    muons = [Muon(dense[share::shares], preset.rate, preset.weight_decay) for share in range(shares)]
-    return [*muons, torch.optim.AdamW(groups, preset.rate, betas=(0.9, 0.99), fused=True)]
+    rest = [weight for weight in network.parameters() if not any(weight is other for other in dense)]
+    muons = [Muon(groups(dense[share::shares], Tensor.size)) for share in range(shares)]
+    return [*muons, torch.optim.AdamW(groups(rest, type), betas=(0.9, 0.99), fused=True)]

@@ -44,7 +44,7 @@ class Trainer:
     ) -> None:
         torch.manual_seed(seed)
         self.ranks = Ranks()
-        self._preset, self._seed, self._device = preset, seed, self.ranks.device
+        self._seed, self._device = seed, self.ranks.device
         self._batch = preset.batch or 2 * max(1, _BATCH_PIXELS // (2 * layout.crop**2))
         self._shape = (1, colours + twin, layout.crop, layout.crop)
         self.network = FasterRCNN(Backbone(preset.backbone, colours, twin, weights), preset, layout, classes)
@@ -81,7 +81,7 @@ class Trainer:
             weight.grad = gradient if gradient.stride() == weight.stride() else torch.empty_like(weight).copy_(gradient)
         if torch.nn.utils.clip_grad_norm_(self._weights, 5.0, foreach=True).isfinite():
             for group in (group for optimiser in self._optimisers for group in optimiser.param_groups):
-                group["lr"] = self._preset.rate * rate
+                group["lr"] = group["full_rate"] * rate
             list(self._pool.map(lambda optimiser: optimiser.step(), self._optimisers))
         return float(np.mean(losses)), [place for own in places for place in own]
 
