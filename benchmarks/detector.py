@@ -15,9 +15,9 @@ from flawline.core.defects import Defects
 from flawline.core.rules import Rules
 from flawline.datasets.export import export
 from flawline.datasets.read import read_dataset
-from flawline.datasets.tracing import trace
 from flawline.evaluation.metrics import measure
 from flawline.imaging.decode import read_image
+from flawline.imaging.lines import trace
 
 LIGHTS = {f"x{gain}": (gain, 1) for gain in (0.5, 0.75, 1, 1.25, 1.5)} | {"gamma 0.7": (1, 0.7), "gamma 1.4": (1, 1.4)}
 

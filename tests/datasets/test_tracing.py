@@ -7,8 +7,9 @@ from flawline import Defects
 from flawline.core.masks import Polyline, mask_box
 from flawline.core.sample import Sample
 from flawline.datasets.layout import choose_layout
-from flawline.datasets.tracing import trace
 from flawline.imaging.decode import write_image
+from flawline.imaging.lines import trace
+from flawline.imaging.measure import measured
 from flawline.samples.drawing import fill, photograph, stroke, wandering_line
 
 SIZE = 400, 400
@@ -27,6 +28,16 @@ def test_a_dark_or_bright_line_is_traced_although_a_stronger_one_crosses_it(seed
     image = photograph(np.random.default_rng(0), light - 3 * depth * stroke(SIZE, across, 2), 3)
     columns, rows = trace(image, box.tolist()).line.points[2:-2].astype(int).T
     assert (stroke(SIZE, points, 6)[rows, columns] > 0).all()
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("kind", ["faint", "fading"])
+def test_a_hairline_is_measured_whole_and_not_by_its_darkest_piece(seed, kind):
+    light, points, box = scratched(seed, 10 if kind == "faint" else 14)
+    if kind == "fading":
+        light -= 80 * stroke(SIZE, points[3:5], 2)
+    (found,) = measured(photograph(np.random.default_rng(seed), light, 3), Defects([box], ["scratch"]))
+    assert found.length_px == pytest.approx(300, rel=0.07) and 1.5 < found.width_px < 6
 
 
 @given(

@@ -11,10 +11,12 @@ from flawline.core.masks import Bitmap, Mask, mask_pixels
 from flawline.core.types import Array, Image
 from flawline.imaging.jit import compiled
 from flawline.imaging.light import to_grey
+from flawline.imaging.lines import CLEAR, line_pixels, trace
 from flawline.imaging.scale import Scale
 from flawline.imaging.segment import RIM, coverage
 
 _MOST_PIECES = 20
+_LONG = 100
 _SLENDER = 3.0
 """From this many widths a defect is measured along its centre line; a squatter one, across its hull."""
 
@@ -85,6 +87,20 @@ def sizes_of(cover: Array) -> tuple[list[Array], float, float]:
     return lines if length > _length(span) else [span], area / max(length, 1), area
 
 
+def _with_faint_line(cover: Array, window: Array, box: tuple[int, int, int, int]) -> Array:
+    """Where no pixel stands out, a hairline comes out as its darkest piece, or as its whole box. Trace it instead."""
+    across, along = sorted((box[2] - box[0], box[3] - box[1]))
+    if along < _LONG:
+        return cover
+    filled = across > _LONG / 2 and cover.sum() > 0.3 * across * along
+    if not filled and max(cv2.boundingRect((cover >= 0.5).view(np.uint8))[2:]) > 0.9 * along:
+        return cover
+    found = trace(window, box)
+    if found.contrast < CLEAR or found.margin > 0.15 * across + 12:
+        return cover
+    return np.maximum(line_pixels(window, found), 0 if filled else cover, dtype=np.float32)
+
+
 def _cover(image: Image, box: Array, mask: Mask | None) -> tuple[Array, int, int]:
     """Return a defect's coverage, and the x and y of that window's corner."""
     height, width = image.shape[:2]
@@ -93,7 +109,8 @@ def _cover(image: Image, box: Array, mask: Mask | None) -> tuple[Array, int, int
     left, top, right, bottom = max(x0 - RIM, 0), max(y0 - RIM, 0), min(x1 + RIM, width), min(y1 + RIM, height)
     if mask is None:
         window = to_grey(image[top:bottom, left:right]).astype(np.float32)
-        cover = coverage(window, x0 - left, y0 - top, x1 - left, y1 - top)
+        inside = x0 - left, y0 - top, x1 - left, y1 - top
+        cover = _with_faint_line(coverage(window, *inside), window, inside)
     else:
         cover = mask_pixels(mask, left, top, right, bottom).astype(np.float32)
     if cover.max() < 0.5:
