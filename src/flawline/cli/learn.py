@@ -1,13 +1,14 @@
 """The commands that make a model."""
 
 import os
+import time
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from flawline.cli import options
-from flawline.cli.terminal import STARTED, progress_shown, say
+from flawline.cli.terminal import progress_shown, say
 from flawline.core.progress import SILENT
 
 Rate = Annotated[float | None, Option(metavar="RATE", help="Set the threshold for this rate, such as 0.02.")]
@@ -32,6 +33,7 @@ def train(
     report: options.Report = None,
 ) -> None:
     """Train a detector on labelled defects."""
+    started = time.monotonic()
     from flawline.core.files import check_writable
     from flawline.datasets.read import read_dataset
     from flawline.learning import train as training
@@ -58,7 +60,7 @@ def train(
             resume=resume,
             report=report if leading else None,
             progress=progress if leading else SILENT,
-            started=STARTED,
+            started=started,
         )
     if leading:
         model.save(output)

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 from flawline.core.progress import Progress
 
-STARTED = time.monotonic()
 ERROR = 2
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(10), *range(11, 32), *range(127, 160))}
 

@@ -88,12 +88,12 @@ def _spanning(soft: Array) -> Array:
     softer = cv2.GaussianBlur(soft, (0, 0), 1)
     peak = softer.max()
     for share in (0.55, 0.45, 0.36, 0.29, 0.23, 0.18):
-        above = (softer >= min(share * peak, peak)).view(np.uint8)
-        _, numbers, stats, _ = cv2.connectedComponentsWithStats(above)
-        largest = 1 + stats[1:, cv2.CC_STAT_AREA].argmax()
-        if (stats[largest, 2:4] >= 0.88 * np.array(soft.shape[::-1])).all():
+        above = softer >= min(share * peak, peak)
+        _, numbers = cv2.connectedComponents(above.view(np.uint8))
+        largest = numbers == np.bincount(numbers[above]).argmax()
+        if (cv2.boundingRect(largest.view(np.uint8))[2:] >= 0.88 * np.array(soft.shape[::-1])).all():
             break
-    return numbers == largest
+    return largest
 
 
 def _in_doubt(soft: Array) -> Array:

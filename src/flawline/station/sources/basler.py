@@ -45,7 +45,7 @@ class BaslerCamera:
         self._converter = pylon.ImageFormatConverter()
         grey = pylon.PixelType_Mono8 if format == "Mono8" else pylon.PixelType_Mono16
         self._converter.OutputPixelFormat = grey if format.startswith("Mono") else pylon.PixelType_RGB8packed
-        self._converter.OutputBitAlignment = pylon.OutputBitAlignment_MsbAligned
+        self._converter.OutputBitAlignment.Value = pylon.OutputBitAlignment_MsbAligned
         device.StartGrabbing(pylon.GrabStrategy_OneByOne)
 
     @contextmanager
