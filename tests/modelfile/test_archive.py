@@ -66,6 +66,16 @@ def test_members_are_never_unpacked_to_disk_or_without_bound(plate_file, tmp_pat
         flawline.load(path)
 
 
+@pytest.mark.parametrize("name", ["0.zone", "0.body"])
+@pytest.mark.parametrize("factor", [0, np.nan])
+def test_a_model_that_would_look_at_nothing_is_refused(plate_file, tmp_path, name, factor):
+    own = archive.read_model_file(plate_file)
+    arrays = {**own.arrays, name: own.arrays[name] * factor}
+    archive.write_model_file(tmp_path / "m.flaw", archive.ModelFile(own.kind, own.settings, own.provenance, {}, arrays))
+    with pytest.raises(FlawlineError, match="damaged"):
+        flawline.load(tmp_path / "m.flaw")
+
+
 @given(data=st.data())
 def test_a_model_with_a_mangled_member_is_refused_or_gives_a_verdict(file, plates, tmp_path_factory, data):
     own = archive.read_model_file(file)

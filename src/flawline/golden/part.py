@@ -76,6 +76,8 @@ class GoldenPart:
     def from_arrays(cls, settings: PartSettings, arrays: Mapping[str, Array]) -> "GoldenPart":
         mean = np.ascontiguousarray(arrays["mean"], np.float32)
         solid, zone, body = (arrays[name].reshape(mean.shape[:2]) > 0 for name in ("solid", "zone", "body"))
+        if not (zone.any() and body.any()):
+            raise ValueError("a part has no pixels to inspect")
         # The compiled loops check no bounds, so every map is made to have the shape that they assume.
         shapes = [
             response.shape for response in responses(mean.reshape(*mean.shape[:2], 3 if mean.shape[2] > 1 else 1))

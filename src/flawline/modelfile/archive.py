@@ -115,5 +115,7 @@ def _read_arrays(data: bytes) -> dict[str, Array]:
             shape, _, dtype = np.lib.format.read_array_header_1_0(file)
             if math.prod(shape) * dtype.itemsize > len(content):
                 raise ValueError(f"{name} holds less than it says")
-            arrays[name.removesuffix(".npy")] = np.load(io.BytesIO(content), allow_pickle=False)
+            arrays[name.removesuffix(".npy")] = array = np.load(io.BytesIO(content), allow_pickle=False)
+            if np.isnan(array).any():
+                raise ValueError(f"{name} holds what is not a number")
     return arrays
