@@ -1,7 +1,7 @@
 """Train on a data set's train.json through the command line, and score on its test.json."""
 
 import json
-from dataclasses import replace
+from copy import replace
 from itertools import combinations, product
 from pathlib import Path
 

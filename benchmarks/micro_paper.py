@@ -15,7 +15,7 @@ Models are kept in --work, so experiments share them.
 import json
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
+from copy import replace
 from pathlib import Path
 
 import numpy as np

@@ -1,6 +1,6 @@
 import csv
 import json
-from dataclasses import replace
+from copy import replace
 
 import pytest
 from playwright.sync_api import expect

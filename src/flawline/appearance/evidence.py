@@ -42,7 +42,7 @@ class Limits(Settings):
         own = (peaks - self.usual) / self.spreads
         return np.maximum(self.raised(own[:, :WHOLE].max(1) + np.maximum(own[:, WHOLE], _LEAST_WHOLE)), 1e-3)
 
-    def sharpened(self, sensitivity: float) -> "Limits":
+    def sharpened(self, sensitivity: float) -> Limits:
         """Return limits that lie this many times nearer to the usual good part."""
         return self.model_copy(update={"limit": _BASE + (self.limit - _BASE) / sensitivity})
 

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from flawline.appearance.memory import Memory
-from flawline.core.parallel import Item, Result, map_in_order, usable_cores
+from flawline.core.parallel import map_in_order, usable_cores
 from flawline.core.types import Array, Image
 from flawline.imaging.planes import GRID, TILE_MARGIN, normalise, padded_batch
 from flawline.imaging.tiles import Span, tiles
@@ -52,7 +52,7 @@ class Eyes:
         self._dimming = min(1.0, _IMAGENET_EXPOSURE / usual)
         self._box = None if region is None else cv2.boundingRect(region.astype(np.uint8))
 
-    def each(self, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    def each[Item, Result](self, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
         return map_in_order(work, items, workers=2, ahead=1) if self._paired and len(items) > 1 else map(work, items)
 
     def window(self, image: Image) -> tuple[slice, slice]:

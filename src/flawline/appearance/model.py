@@ -1,6 +1,6 @@
 """The appearance model: its settings, and one inspection from pixels to findings."""
 
-from typing import Any
+from typing import Any, Self, override
 
 import cv2
 import numpy as np
@@ -44,7 +44,8 @@ class AppearanceModel(Model):
         self.knowledge, self.eyes = knowledge, knowledge.eyes
 
     @classmethod
-    def from_file(cls, file: ModelFile, threads: int | None = None) -> "AppearanceModel":
+    @override
+    def from_file(cls, file: ModelFile, threads: int | None = None) -> Self:
         memories = [
             Memory(*(file.arrays[f"{memory}.{name}"].astype(np.float32) for name in ("centre", "axes", "patches")))
             for memory in _MEMORIES
@@ -60,6 +61,7 @@ class AppearanceModel(Model):
             model.knowledge.is_excused(model.knowledge.excused.centre[None])
         return model
 
+    @override
     def _members(self) -> tuple[dict[str, bytes], dict[str, Any]]:
         arrays = {
             f"{memory}.{name}": array
@@ -72,6 +74,7 @@ class AppearanceModel(Model):
         limits = self.settings.limits
         return strength_map(self.knowledge.maps(working, exposure, limits.usual), limits)
 
+    @override
     def find(self, image: Image, reference: Image | None = None, least_score: float | None = None) -> Findings:
         if (region := self.eyes.region) is not None and region.shape != image.shape[:2]:
             sizes = ("x".join(map(str, own.shape[1::-1])) for own in (image, region))

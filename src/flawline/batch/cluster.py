@@ -4,9 +4,9 @@ import pickle
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from copy import replace
 from functools import partial
-from typing import Any
+from typing import Any, override
 
 import distributed
 
@@ -26,6 +26,7 @@ class Holder(distributed.WorkerPlugin):
     def __init__(self, model: Inspector) -> None:
         self._packed = pickle.dumps(model)
 
+    @override
     def setup(self, worker: Any) -> None:
         self.model: Inspector = pickle.loads(self._packed)
 

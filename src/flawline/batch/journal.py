@@ -18,7 +18,7 @@ def _stamp(image: str) -> list[object]:
     """An image that was changed since is inspected again."""
     try:
         facts = os.stat(image)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return [image]
     return [os.path.abspath(image), facts.st_size, facts.st_mtime_ns]
 

@@ -1,21 +1,45 @@
 """Inspecting many images at once, on this machine's cores or on a cluster's."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack
-from dataclasses import replace
+from copy import replace
 from functools import partial
 
 from flawline.batch.journal import Journal
-from flawline.batch.workers import Job, local_workers
+from flawline.batch.workers import Job, Workers, local_workers
 from flawline.core.decide import not_inspected
 from flawline.core.extras import require_extra
 from flawline.core.inspection import Inspection, Inspector
-from flawline.core.parallel import map_in_order
 from flawline.core.progress import SILENT, Progress
 from flawline.core.types import PathLike
 from flawline.imaging.decode import read_picture
 from flawline.imaging.twins import Twins
+
+_JOBS_AHEAD = 4
+"""Jobs under way for each worker: enough to hide a slow image, few enough to keep memory flat."""
+
+
+def _outcomes(workers: Workers, jobs: Iterable[Job]) -> Generator[Inspection | BaseException]:
+    """Yield each job's result or exception, in order. `Executor.map` would end at the first exception."""
+    waiting: deque[Future[Inspection]] = deque()
+
+    def oldest() -> Inspection | BaseException:
+        future = waiting.popleft()
+        return future.exception() or future.result()
+
+    try:
+        for job in jobs:
+            waiting.append(workers.executor.submit(workers.work, workers.pack(job)))
+            if len(waiting) > _JOBS_AHEAD * workers.width:
+                yield oldest()
+        while waiting:
+            yield oldest()
+    finally:
+        for future in waiting:
+            future.cancel()
 
 
 def failure(image: object, error: BaseException) -> Inspection:
@@ -50,9 +74,7 @@ def inspect_images(
         jobs = (
             Job(name, twins.of(name) if twins else None) for name, done in zip(names, known, strict=True) if not done
         )
-        results = map_in_order(
-            workers.work, map(workers.pack, jobs), workers.executor, workers.width, on_error=lambda error: error
-        )
+        results = _outcomes(workers, jobs)
         stack.callback(results.close)
         for count, (name, done) in enumerate(zip(names, known, strict=True), 1):
             made = journal.result(name) if journal and done else next(results)

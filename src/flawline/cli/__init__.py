@@ -36,7 +36,7 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
-    version: bool = typer.Option(False, "--version", callback=_show_version, help="Show the version."),
+    version: bool = typer.Option(False, "--version", callback=_show_version, description="Show the version."),
 ) -> None:
     """Surface-defect inspection. Exit status: 0 all ok, 1 some ng, 2 some error or a wrong call."""
 

@@ -20,13 +20,13 @@ _MARK = ".flawline-demo"
 
 
 def demo(
-    folder: Annotated[Path, Argument(metavar="[DIR]", help="A new folder, or an earlier demo's.")] = Path(
+    folder: Annotated[Path, Argument(metavar="[DIR]", description="A new folder, or an earlier demo's.")] = Path(
         "flawline-demo"
     ),
-    minutes: Annotated[float, Option(help="How long to train.")] = 2.5,
+    minutes: Annotated[float, Option(description="How long to train.")] = 2.5,
     weights: options.Weights = None,
     serve: Annotated[
-        bool, Option("--serve", help="Run a station on a simulated conveyor instead of training.")
+        bool, Option("--serve", description="Run a station on a simulated conveyor instead of training.")
     ] = False,
     port: Port = None,
 ) -> None:
@@ -53,7 +53,7 @@ def demo(
     )
 
 
-def _teach_brackets(folder: Path, progress: "Progress") -> None:
+def _teach_brackets(folder: Path, progress: Progress) -> None:
     from flawline.learning.teach import teach
     from flawline.samples.sets import write_bracket_set
 
@@ -64,7 +64,7 @@ def _teach_brackets(folder: Path, progress: "Progress") -> None:
     _show(folder, "Rendered brackets", progress)
 
 
-def _train_on_ceramic(folder: Path, minutes: float, weights: str | None, progress: "Progress") -> None:
+def _train_on_ceramic(folder: Path, minutes: float, weights: str | None, progress: Progress) -> None:
     from flawline.learning.presets import FAST
     from flawline.learning.train import train
     from flawline.learning.weights import RANDOM, backbone_weights
@@ -87,7 +87,7 @@ def _train_on_ceramic(folder: Path, minutes: float, weights: str | None, progres
     _show(folder, "Rendered ceramic", progress)
 
 
-def _show(folder: Path, title: str, progress: "Progress") -> None:
+def _show(folder: Path, title: str, progress: Progress) -> None:
     """Run the saved model on the parts that it has not seen."""
     from flawline.batch.loop import inspect_images
     from flawline.datasets.read import read_dataset

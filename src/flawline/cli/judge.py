@@ -30,19 +30,22 @@ class Split(StrEnum):
 
 def inspect(
     model: options.Model,
-    images: Annotated[list[str], Argument(metavar="IMAGES...", help="Image files or folders.")],
+    images: Annotated[list[str], Argument(metavar="IMAGES...", description="Image files or folders.")],
     as_json: options.Json = False,
     min_score: options.MinScore = None,
     reference: options.Reference = None,
     mm_per_px: options.MmPerPx = None,
     report: options.Report = None,
-    stages: Annotated[bool, Option("--stages", help="With --report: show each stage of the contour method.")] = False,
-    csv: Annotated[Path | None, Option(metavar="FILE", help="Write the results as CSV.")] = None,
+    stages: Annotated[
+        bool, Option("--stages", description="With --report: show each stage of the contour method.")
+    ] = False,
+    csv: Annotated[Path | None, Option(metavar="FILE", description="Write the results as CSV.")] = None,
     export: Annotated[
-        tuple[str, Path] | None, Option(metavar="FORMAT DIR", help="Write the results as coco, yolo or labelme labels.")
+        tuple[str, Path] | None,
+        Option(metavar="FORMAT DIR", description="Write the results as coco, yolo or labelme labels."),
     ] = None,
-    resume: Annotated[Path | None, Option(metavar="FILE", help="Keep a journal, and go on from it.")] = None,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Inspect on this Dask cluster.")] = None,
+    resume: Annotated[Path | None, Option(metavar="FILE", description="Keep a journal, and go on from it.")] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", description="Inspect on this Dask cluster.")] = None,
 ) -> None:
     """Inspect images, and print a line for each."""
     from flawline.batch.journal import Journal
@@ -81,7 +84,7 @@ def evaluate(
     reference: options.Reference = None,
     mm_per_px: options.MmPerPx = None,
     report: options.Report = None,
-    split: Annotated[Split | None, Option(help="By default test, else val, else all that is not train.")] = None,
+    split: Annotated[Split | None, Option(description="By default test, else val, else all that is not train.")] = None,
     good: options.Good = None,
     images: options.Images = None,
     unlabelled_are_good: options.UnlabelledAreGood = False,
@@ -119,7 +122,7 @@ def evaluate(
     raise Exit(ERROR if figures.errors else 0)
 
 
-def print_evaluation(figures: "Evaluation") -> None:
+def print_evaluation(figures: Evaluation) -> None:
     from flawline.evaluation.metrics import NOTHING
 
     if classes := figures.classes:

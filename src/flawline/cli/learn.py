@@ -11,25 +11,29 @@ from flawline.cli import options
 from flawline.cli.terminal import progress_shown, say
 from flawline.core.progress import SILENT
 
-Rate = Annotated[float | None, Option(metavar="RATE", help="Set the threshold for this rate, such as 0.02.")]
+Rate = Annotated[float | None, Option(metavar="RATE", description="Set the threshold for this rate, such as 0.02.")]
 
 
 def train(
     data: options.Data,
     output: options.Output,
-    minutes: Annotated[float | None, Option(help="The whole command's wall time; by default up to 10.")] = None,
-    preset: Annotated[str, Option(metavar="fast|paper", help="The small network, or the published one.")] = "fast",
+    minutes: Annotated[float | None, Option(description="The whole command's wall time; by default up to 10.")] = None,
+    preset: Annotated[
+        str, Option(metavar="fast|paper", description="The small network, or the published one.")
+    ] = "fast",
     reference: options.Reference = None,
     good: options.Good = None,
     images: options.Images = None,
     unlabelled_are_good: options.UnlabelledAreGood = False,
     max_escapes: Rate = None,
     max_false_rejects: Rate = None,
-    start_from: Annotated[Path | None, Option("--from", metavar="MODEL", help="Start from an earlier model.")] = None,
-    resume: Annotated[bool, Option("--resume", help="Go on from an interrupted training's checkpoint.")] = False,
+    start_from: Annotated[
+        Path | None, Option("--from", metavar="MODEL", description="Start from an earlier model.")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", description="Go on from an interrupted training's checkpoint.")] = False,
     weights: options.Weights = None,
-    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes the split, the start and the crops.")] = 0,
-    steps: Annotated[int | None, Option(min=1, help="Train for this many steps, if the minutes allow.")] = None,
+    seed: Annotated[int, Option(ge=0, le=2**32 - 1, description="Fixes the split, the start and the crops.")] = 0,
+    steps: Annotated[int | None, Option(ge=1, description="Train for this many steps, if the minutes allow.")] = None,
     report: options.Report = None,
 ) -> None:
     """Train a detector on labelled defects."""
@@ -69,20 +73,28 @@ def train(
 
 
 def teach(
-    good: Annotated[list[str], Argument(metavar="GOOD...", help="Images of good parts: files or folders.")],
+    good: Annotated[list[str], Argument(metavar="GOOD...", description="Images of good parts: files or folders.")],
     output: options.Output,
-    roi: Annotated[str | None, Option(metavar="X,Y,W,H", help="Where the part lies in the first image.")] = None,
-    mask: Annotated[Path | None, Option(metavar="IMAGE", help="The same as a picture, white on the part.")] = None,
-    method: Annotated[str, Option(metavar="auto|aligned|contour|appearance", help="How to compare.")] = "auto",
-    bad: Annotated[list[Path] | None, Option(metavar="DIR", help="Known bad parts, which must be rejected.")] = None,
+    roi: Annotated[str | None, Option(metavar="X,Y,W,H", description="Where the part lies in the first image.")] = None,
+    mask: Annotated[
+        Path | None, Option(metavar="IMAGE", description="The same as a picture, white on the part.")
+    ] = None,
+    method: Annotated[str, Option(metavar="auto|aligned|contour|appearance", description="How to compare.")] = "auto",
+    bad: Annotated[
+        list[Path] | None, Option(metavar="DIR", description="Known bad parts, which must be rejected.")
+    ] = None,
     weights: options.Weights = None,
-    add: Annotated[bool, Option("--add", help="Take the images into the existing MODEL.")] = False,
-    variant: Annotated[bool, Option("--variant", help="With --add: they show another accepted face.")] = False,
-    tolerance: Annotated[float | None, Option(metavar="PX", help="How far an edge may lie from its place.")] = None,
-    sensitivity: Annotated[float | None, Option(metavar="F", help="2 rejects marks half as strong.")] = None,
-    min_size: Annotated[float | None, Option(metavar="PX", help="Shorter marks are no defects.")] = None,
-    parts: Annotated[int | None, Option(metavar="N", help="Reject an image with fewer parts.")] = None,
-    allow_strays: Annotated[bool, Option("--allow-strays", help="Let unknown objects lie beside the parts.")] = False,
+    add: Annotated[bool, Option("--add", description="Take the images into the existing MODEL.")] = False,
+    variant: Annotated[bool, Option("--variant", description="With --add: they show another accepted face.")] = False,
+    tolerance: Annotated[
+        float | None, Option(metavar="PX", description="How far an edge may lie from its place.")
+    ] = None,
+    sensitivity: Annotated[float | None, Option(metavar="F", description="2 rejects marks half as strong.")] = None,
+    min_size: Annotated[float | None, Option(metavar="PX", description="Shorter marks are no defects.")] = None,
+    parts: Annotated[int | None, Option(metavar="N", description="Reject an image with fewer parts.")] = None,
+    allow_strays: Annotated[
+        bool, Option("--allow-strays", description="Let unknown objects lie beside the parts.")
+    ] = False,
 ) -> None:
     """Learn a part from good images alone."""
     from flawline.learning import teach as teaching

@@ -9,14 +9,16 @@ from flawline.cli import options
 from flawline.cli.terminal import Log
 from flawline.core.extras import require_extra
 
-Port = Annotated[int | None, Option(metavar="N", help="The page's port; 8000 by default.")]
+Port = Annotated[int | None, Option(metavar="N", description="The page's port; 8000 by default.")]
 
 
 def serve(
     model: options.Model,
     port: Port = None,
-    data_dir: Annotated[Path | None, Option(metavar="DIR", help="Where records and images are kept.")] = None,
-    config: Annotated[Path | None, Option(metavar="FILE", help="A TOML file for cameras, the PLC and MQTT.")] = None,
+    data_dir: Annotated[Path | None, Option(metavar="DIR", description="Where records and images are kept.")] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", description="A TOML file for cameras, the PLC and MQTT.")
+    ] = None,
 ) -> None:
     """Run an inspection station until it is stopped."""
     require_extra("station", "serve")

@@ -10,12 +10,14 @@ from flawline.core.errors import FlawlineError
 
 
 def calibrate(
-    model: Annotated[Path, Argument(metavar="MODEL", help="The .flaw file to store the scale in.")],
+    model: Annotated[Path, Argument(metavar="MODEL", description="The .flaw file to store the scale in.")],
     image: Annotated[
-        Path, Argument(metavar="IMAGE", help="A checkerboard on the parts' plane, from the line's camera.")
+        Path, Argument(metavar="IMAGE", description="A checkerboard on the parts' plane, from the line's camera.")
     ],
-    square_mm: Annotated[float | None, Option(metavar="F", help="The side of one square.")] = None,
-    mm_per_px: Annotated[float | None, Option(metavar="F", help="A known scale, for images of IMAGE's size.")] = None,
+    square_mm: Annotated[float | None, Option(metavar="F", description="The side of one square.")] = None,
+    mm_per_px: Annotated[
+        float | None, Option(metavar="F", description="A known scale, for images of IMAGE's size.")
+    ] = None,
 ) -> None:
     """Store a scale in a model, so that sizes come in millimetres."""
     from flawline.imaging import scale
@@ -35,8 +37,8 @@ def calibrate(
 
 
 def recipe(
-    models: Annotated[list[Path], Argument(metavar="MODEL...", help="One or more .flaw files.")],
-    output: Annotated[Path, Option("--output", "-o", metavar="RECIPE", help="The .toml file to write.")],
+    models: Annotated[list[Path], Argument(metavar="MODEL...", description="One or more .flaw files.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="RECIPE", description="The .toml file to write.")],
 ) -> None:
     """Write a commented recipe to start from."""
     from flawline.core.files import write_file

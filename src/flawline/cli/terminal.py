@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import override
 
 from flawline.core.progress import Progress
 
@@ -36,9 +37,11 @@ class Log(Progress):
     def __init__(self) -> None:
         self._last = time.monotonic()
 
+    @override
     def say(self, message: str) -> None:
         say(message)
 
+    @override
     def advance(self, stage: str, done: float) -> None:
         if time.monotonic() - self._last > 15:
             self._last = time.monotonic()
@@ -59,6 +62,7 @@ def progress_shown() -> Iterator[Progress]:
         task = bar.add_task("Starting", total=1)
 
         class Bar(Log):
+            @override
             def advance(self, stage: str, done: float) -> None:
                 bar.update(task, description=stage, completed=done)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, overload
+from typing import Any, overload, override
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -80,16 +80,16 @@ class Defects:
         return self.boxes, self.labels, self.scores, self.masks, self.parts, self.sizes, self.zones
 
     @classmethod
-    def concatenate(cls, tables: Sequence["Defects"]) -> "Defects":
+    def concatenate(cls, tables: Sequence[Defects]) -> Defects:
         if len(tables) == 1:
             return tables[0]
         return cls(*(np.concatenate(column) for column in zip(*(table._columns() for table in tables), strict=True)))
 
-    def replace(self, **columns: Any) -> "Defects":
+    def replace(self, **columns: Any) -> Defects:
         """Return a table with the named columns changed."""
         return Defects(**{name: getattr(self, name) for name in self.__slots__} | columns)
 
-    def strongest_first(self) -> "Defects":
+    def strongest_first(self) -> Defects:
         return self[np.argsort(-self.scores, kind="stable")]
 
     def __len__(self) -> int:
@@ -98,8 +98,8 @@ class Defects:
     @overload
     def __getitem__(self, index: int) -> Defect: ...
     @overload
-    def __getitem__(self, index: slice | Array) -> "Defects": ...
-    def __getitem__(self, index: int | slice | Array) -> "Defect | Defects":
+    def __getitem__(self, index: slice | Array) -> Defects: ...
+    def __getitem__(self, index: int | slice | Array) -> Defect | Defects:
         if isinstance(index, int | np.integer):
             box, label, score, mask, part, sizes, _ = (column[index] for column in self._columns())
             known = (None if math.isnan(size) else size for size in sizes.tolist())
@@ -109,6 +109,7 @@ class Defects:
     def __iter__(self) -> Iterator[Defect]:
         return (self[index] for index in range(len(self)))
 
+    @override
     def __repr__(self) -> str:
         return f"Defects([{', '.join(f'{defect.label} {defect.score:.2f}' for defect in self)}])"
 

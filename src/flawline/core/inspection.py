@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, override
 
 import cv2
 import numpy as np
@@ -11,7 +11,7 @@ from flawline.core.defects import Defects
 from flawline.core.overlay import draw_overlay
 from flawline.core.types import Array, Image, ImageSource
 
-Verdict: TypeAlias = Literal["ok", "ng", "error"]
+type Verdict = Literal["ok", "ng", "error"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +49,7 @@ class Reading:
     def ok(self) -> bool:
         return self.value is not None and self.low <= self.value <= self.high
 
+    @override
     def __str__(self) -> str:
         if self.value is None:
             return f"{self.name} cannot be measured"

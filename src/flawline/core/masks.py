@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Self
 
 import cv2
 import numpy as np
@@ -37,14 +37,14 @@ class Bitmap:
     y: int = 0
 
     @classmethod
-    def from_pixels(cls, pixels: Array, x: int = 0, y: int = 0) -> "Bitmap":
+    def from_pixels(cls, pixels: Array, x: int = 0, y: int = 0) -> Self:
         from pycocotools.mask import encode
 
         counts = encode(np.asfortranarray(pixels > 0, dtype=np.uint8))["counts"]
         return cls(counts, pixels.shape[1], pixels.shape[0], x, y)
 
     @classmethod
-    def checked(cls, counts: bytes, width: int, height: int) -> "Bitmap":
+    def checked(cls, counts: bytes, width: int, height: int) -> Self:
         """Return a code from outside, once its runs are known to fill the size: pycocotools' C takes that on trust."""
         mask = cls(counts, width, height)
         if min(runs := mask._runs(), default=-1) < 0 or sum(runs) != width * height:
@@ -79,7 +79,7 @@ def pixels_of_runs(runs: Sequence[int], width: int, height: int) -> Array:
     return np.repeat((np.arange(len(runs)) % 2).astype(np.uint8), runs).reshape(height, width)
 
 
-Mask: TypeAlias = Polygons | Polyline | Bitmap
+type Mask = Polygons | Polyline | Bitmap
 
 
 def mask_box(mask: Mask) -> tuple[float, float, float, float]:

@@ -17,7 +17,7 @@ _MOST_TAGS = 30
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
-def draw_overlay(image: Image, result: "Inspection") -> Image:
+def draw_overlay(image: Image, result: Inspection) -> Image:
     """Return an RGB copy of the 8-bit `image` with the verdict, each defect and each part's pose."""
     canvas = cv2.cvtColor(image, cv2.COLOR_GRAY2RGB) if image.ndim == 2 else image.copy()
     if result.heat is not None:

@@ -1,5 +1,7 @@
 """How long work tells a person what it is doing."""
 
+from typing import override
+
 
 class Progress:
     """Says nothing. The command line passes one that prints."""
@@ -17,6 +19,7 @@ class Heard(Progress):
     def __init__(self) -> None:
         self.messages: list[str] = []
 
+    @override
     def say(self, message: str) -> None:
         self.messages.append(message)
 

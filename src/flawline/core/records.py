@@ -1,7 +1,8 @@
 """A whole result as JSON, near misses included, so that it can be stored and judged again."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from copy import replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np

@@ -54,7 +54,7 @@ class Rules(Settings):
         """The lowest score that can reject."""
         return min([self.min_score, *(limit.min_score for limit in self.limits if limit.min_score is not None)])
 
-    def with_min_score(self, min_score: float) -> "Rules":
+    def with_min_score(self, min_score: float) -> Rules:
         """Return the rules with one threshold in place of all."""
         limits = tuple(limit.model_copy(update={"min_score": None}) for limit in self.limits)
         return self.model_copy(update={"min_score": min_score, "limits": limits})

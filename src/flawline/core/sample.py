@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from flawline.core.defects import Defects
 
-Status: TypeAlias = Literal["good", "defective", "unlabelled"]
-Split: TypeAlias = Literal["train", "val", "test"]
+type Status = Literal["good", "defective", "unlabelled"]
+type Split = Literal["train", "val", "test"]
 
 
 @dataclass(frozen=True, slots=True)

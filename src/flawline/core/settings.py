@@ -1,6 +1,6 @@
 """The base of all settings."""
 
-from typing import Any, get_args
+from typing import Any, TypeAliasType, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -8,9 +8,12 @@ from flawline.core.files import lower_keys
 
 
 def _choices(annotation: object) -> list[str]:
-    return (
-        [annotation] if isinstance(annotation, str) else [one for own in get_args(annotation) for one in _choices(own)]
-    )
+    """Return the words that a field's `Literal`s allow."""
+    if isinstance(annotation, TypeAliasType):
+        return _choices(annotation.__value__)
+    if isinstance(annotation, str):
+        return [annotation]
+    return [word for argument in get_args(annotation) for word in _choices(argument)]
 
 
 class Settings(BaseModel):

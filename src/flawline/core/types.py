@@ -1,14 +1,14 @@
 """Short names for arrays and arguments."""
 
 import os
-from typing import Any, TypeAlias
+from typing import Any
 
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Image: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
+type Image = NDArray[Any]
 """(H, W) grey or (H, W, 3) RGB."""
-Boxes: TypeAlias = NDArray[Any]
+type Boxes = NDArray[Any]
 """(N, 4) half-open x0, y0, x1, y1 in pixels."""
-PathLike: TypeAlias = str | os.PathLike[str]
-ImageSource: TypeAlias = PathLike | Image
+type PathLike = str | os.PathLike[str]
+type ImageSource = PathLike | Image

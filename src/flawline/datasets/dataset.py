@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self, override
 
 from flawline.core.errors import FlawlineError
 from flawline.core.sample import Sample
@@ -18,9 +19,10 @@ class Problem:
     message: str
 
     @classmethod
-    def of(cls, kind: str, error: FlawlineError) -> "Problem":
+    def of(cls, kind: str, error: FlawlineError) -> Self:
         return cls(kind, error.subject, f"{error.cause}. {error.remedy}")
 
+    @override
     def __str__(self) -> str:
         return f"{self.subject}: {self.message}."
 

@@ -1,7 +1,7 @@
 """The trained detector: its settings, and one inspection from pixels to verdict."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Self, override
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
@@ -73,7 +73,8 @@ class Detector(Model):
         self._names = np.array(settings.classes, object)
 
     @classmethod
-    def from_file(cls, file: ModelFile, threads: int | None = None) -> "Detector":
+    @override
+    def from_file(cls, file: ModelFile, threads: int | None = None) -> Self:
         settings = DetectorSettings.model_validate(file.settings)
         model = cls(settings, file.graphs["network"], file.arrays, file.provenance, threads)
         # A trial shows now, and not on the line, whether the members fit each other.
@@ -81,9 +82,11 @@ class Detector(Model):
         signature_distances(model.scan(settings.stacked(blank, blank), 1)[1], file.arrays["signatures"]).min()
         return model
 
+    @override
     def _members(self) -> tuple[dict[str, bytes], dict[str, Any]]:
         return {"network": self._graph}, dict(self.arrays)
 
+    @override
     def find(self, image: Image, reference: Image | None = None, least_score: float | None = None) -> Findings:
         working = self.settings.grey_map.apply(image)
         frame = frame_stats(working)
@@ -123,8 +126,8 @@ class Detector(Model):
         lines: list[tuple[Array, Array]] = []
         for kind, name in enumerate(self.settings.chained):
             boxes, scores = chains_of(maps, kind, self.settings.broad.get(name), self.settings.traced.get(name, 0))
-            own = clip_boxes(boxes, width, height), scores[:, None] * (self._names == name)
-            (found if name in self.settings.broad else lines).append(own)
+            chains = clip_boxes(boxes, width, height), scores[:, None] * (self._names == name)
+            (found if name in self.settings.broad else lines).append(chains)
         boxes, scores = map(np.concatenate, zip(*lines, *found, strict=True))
         signature = signature_of(np.average(signatures, 0, weights), stacked, exposure)
         least = self.rules.min_score if least_score is None else least_score

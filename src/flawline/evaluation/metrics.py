@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self, override
 
 import numpy as np
 
@@ -29,9 +29,10 @@ class Rate:
     interval: tuple[float, float] | None
 
     @classmethod
-    def of(cls, count: int, total: int) -> "Rate":
+    def of(cls, count: int, total: int) -> Self:
         return cls(count, total, count / total, wilson_interval(count, total)) if total else cls(0, 0, None, None)
 
+    @override
     def __str__(self) -> str:
         if self.interval is None:
             return "unmeasured"
@@ -50,7 +51,7 @@ class ClassMetrics:
     """None for a class with no true box."""
 
     @classmethod
-    def of(cls, truths: int, found: int, hits: int, ap: float | None) -> "ClassMetrics":
+    def of(cls, truths: int, found: int, hits: int, ap: float | None) -> Self:
         return cls(truths, found, hits / max(found, 1), hits / max(truths, 1), 2 * hits / max(found + truths, 1), ap)
 
 

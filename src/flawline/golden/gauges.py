@@ -1,6 +1,6 @@
 """Gauging a taught part: diameters of holes, and distances between holes and edges, from subpixel edges."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -27,7 +27,7 @@ class Feature(Settings):
     edge: tuple[float, float] | None = None
 
     @model_validator(mode="after")
-    def _is_one(self) -> "Feature":
+    def _is_one(self) -> Self:
         if (self.hole is None) == (self.edge is None):
             raise ValueError("give either hole or edge")
         return self
@@ -44,7 +44,7 @@ class GaugeSettings(Settings):
     variant: int = Field(0, ge=0)
 
     @model_validator(mode="after")
-    def _is_one(self) -> "GaugeSettings":
+    def _is_one(self) -> Self:
         if (self.hole is None) == (self.between is None):
             raise ValueError("give either hole, for a diameter, or between, for a distance")
         return self

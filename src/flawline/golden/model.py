@@ -1,8 +1,8 @@
 """The golden-part model: its settings, and one inspection from pixels to findings."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from copy import replace
+from typing import Any, Literal, NamedTuple, Self, override
 
 import numpy as np
 from pydantic import Field
@@ -56,7 +56,8 @@ class GoldenModel(Model):
         self._shapes = [taught_shapes(variant) for variant in variants] if settings.method == "contour" else []
 
     @classmethod
-    def from_file(cls, file: ModelFile, threads: int | None = None) -> "GoldenModel":
+    @override
+    def from_file(cls, file: ModelFile, threads: int | None = None) -> Self:
         settings = GoldenSettings.model_validate(file.settings)
         variants = []
         for index, own in enumerate(settings.variants):
@@ -65,6 +66,7 @@ class GoldenModel(Model):
             variants.append(GoldenPart.from_arrays(own, arrays))
         return cls(settings, variants, file.provenance)
 
+    @override
     def _members(self) -> tuple[dict[str, bytes], dict[str, Any]]:
         return {}, {f"{index}.{name}": a for index, own in enumerate(self.variants) for name, a in own.arrays().items()}
 
@@ -99,6 +101,7 @@ class GoldenModel(Model):
                     places.append([found])
         return places
 
+    @override
     def find(self, image: Image, reference: Image | None = None, least_score: float | None = None) -> Findings:
         working = self.settings.grey_map.apply(image)
         levels = self.pyramid(working)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -73,7 +73,7 @@ class GoldenPart:
         return own | limits | self.locator.arrays() | {"roughest": self.variation.roughest, "patches": self.patches}
 
     @classmethod
-    def from_arrays(cls, settings: PartSettings, arrays: Mapping[str, Array]) -> "GoldenPart":
+    def from_arrays(cls, settings: PartSettings, arrays: Mapping[str, Array]) -> Self:
         mean = np.ascontiguousarray(arrays["mean"], np.float32)
         solid, zone, body = (arrays[name].reshape(mean.shape[:2]) > 0 for name in ("solid", "zone", "body"))
         if not (zone.any() and body.any()):

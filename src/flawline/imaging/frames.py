@@ -1,7 +1,7 @@
 """Telling a usable frame from one that is black, blown out, blank or badly blurred."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -67,7 +67,7 @@ class FrameLimits(Settings):
     min_edges: float
 
     @classmethod
-    def learn(cls, frames: Sequence[FrameStats]) -> "FrameLimits":
+    def learn(cls, frames: Sequence[FrameStats]) -> Self:
         # Percentiles, so that a few bad frames in a large set cannot switch a check off.
         low = FrameStats(*np.percentile(frames, 1, axis=0, method="lower").tolist())
         clipped = float(np.percentile([frame.clipped for frame in frames], 99, method="higher"))

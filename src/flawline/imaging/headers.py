@@ -51,7 +51,7 @@ def parse_header(file: BinaryIO, name: object) -> Header:
             bits = np.max(header.tag_v2.get(_BITS_TAG, 1)) if tiff else 8  # type: ignore[attr-defined]
             # Pillow gives a TIFF's size upright already; asking a PNG that has no EXIF for it would decode the pixels.
             sideways = not tiff and "exif" in header.info and header.getexif().get(_ORIENTATION_TAG) in (5, 6, 7, 8)
-        except (SyntaxError, OSError, ValueError, EOFError, struct.error):
+        except SyntaxError, OSError, ValueError, EOFError, struct.error:
             continue
         if pages:
             raise FlawlineError(name, "has several pages or frames", "Save each as a file of its own")

@@ -3,9 +3,9 @@
 import os
 import time
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from copy import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self, override
 
 from pydantic import PositiveFloat
 
@@ -77,12 +77,13 @@ class Model(Judge):
         self.settings, self.rules, self.scale, self.provenance = settings, settings.rules, settings.scale, provenance
 
     @abstractmethod
+    @override
     def find(self, image: Image, reference: Image | None = None, least_score: float | None = None) -> Findings:
         """Every candidate that reaches `least_score`, by default the model's own threshold, is among the findings."""
 
     @classmethod
     @abstractmethod
-    def from_file(cls, file: ModelFile, threads: int | None = None) -> "Model": ...
+    def from_file(cls, file: ModelFile, threads: int | None = None) -> Self: ...
 
     @abstractmethod
     def _members(self) -> tuple[dict[str, bytes], dict[str, Any]]:
@@ -96,6 +97,7 @@ class Model(Judge):
         """Write the model as a .flaw file, atomically."""
         write_model_file(path, self.contents())
 
+    @override
     def __reduce__(self) -> tuple[Any, ...]:
         # Models are sent to other processes to work one image a core.
         return self.from_file, (self.contents(), 1)

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from numba import njit
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     jit = partial(njit, nogil=True, fastmath=True, error_model="numpy")
     try:
         return jit(cache=True)(function)
@@ -17,5 +15,5 @@ def compiled(function: Function) -> Function:
         return jit()(function)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     return njit(fastmath=True, error_model="numpy", inline="always")(function)

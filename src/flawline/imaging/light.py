@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Self
 
 import cv2
 import numpy as np
@@ -53,7 +54,7 @@ class GreyMap(Settings):
     """The usual exposure of the working images."""
 
     @classmethod
-    def learn(cls, images: Iterable[Image]) -> "GreyMap":
+    def learn(cls, images: Iterable[Image]) -> Self:
         seen = [(exposure(i), None if i.dtype == np.uint8 else _possible_whites(i)[0], has_colour(i)) for i in images]
         deepest = max((white for _, white, _ in seen if white), default=None)
         levels = [level * 255 / (deepest if white and deepest else 255) for level, white, _ in seen]

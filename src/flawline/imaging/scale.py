@@ -1,6 +1,6 @@
 """From pixels to millimetres on the part's plane."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
 import cv2
 import numpy as np
@@ -27,13 +27,13 @@ class Scale(Settings):
     """The homography from undistorted rays to millimetres."""
 
     @model_validator(mode="after")
-    def _is_whole(self) -> "Scale":
+    def _is_whole(self) -> Self:
         if (self.lens is None) != (self.plane is None) or (self.lens and not self.image_size):
             raise ValueError("lens, plane and image_size belong together")
         return self
 
     @classmethod
-    def uniform(cls, mm_per_px: float, image_size: tuple[int, int] | None = None) -> "Scale":
+    def uniform(cls, mm_per_px: float, image_size: tuple[int, int] | None = None) -> Self:
         if not _FINEST_MM <= mm_per_px <= _COARSEST_MM:
             raise FlawlineError(f"mm_per_px {mm_per_px}", "is not the size of a pixel", "Give a number such as 0.05")
         return cls(mm_per_px=mm_per_px, image_size=image_size)

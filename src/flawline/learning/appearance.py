@@ -1,7 +1,7 @@
 """Teaching what good surfaces look like."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from copy import replace
 from pathlib import Path
 
 import numpy as np

@@ -1,7 +1,7 @@
 """Taking more good images into an appearance model."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from copy import replace
 
 import numpy as np
 

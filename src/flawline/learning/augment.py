@@ -1,6 +1,6 @@
 """Showing the same pixels as another camera, light or part would have."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -22,7 +22,7 @@ class Look(NamedTuple):
     gamma: float
 
     @classmethod
-    def draw(cls, random: Generator, may_transpose: bool, scarcity: float) -> "Look":
+    def draw(cls, random: Generator, may_transpose: bool, scarcity: float) -> Self:
         """The scarcer the defects, from 0 to 1, the further they are stretched."""
         stretch = np.exp((1 + 1.5 * scarcity) * (random.uniform(-0.2, 0.2) + random.uniform(-0.08, 0.08, 2)))
         # Some crops keep the pixels as they are: resampling smooths the noise that inspection will meet.

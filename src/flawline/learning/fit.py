@@ -48,7 +48,7 @@ def has_stalled(losses: Sequence[float]) -> bool:
 
 @dataclass
 class Fitting:
-    trainer: "Trainer"
+    trainer: Trainer
     sampler: CropSampler
     held_out: Sequence[Crop]
     history: History

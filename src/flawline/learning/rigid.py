@@ -1,7 +1,8 @@
 """Teaching one face of a rigid part."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import cv2

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from flawline.appearance.features import CELL, Eyes
 from flawline.core.errors import FlawlineError
-from flawline.core.parallel import Result, map_in_order
+from flawline.core.parallel import map_in_order
 from flawline.core.progress import Progress
 from flawline.core.types import Array, Image
 from flawline.datasets.copies import fingerprint
@@ -42,7 +42,7 @@ class Gleaned(NamedTuple):
     fingerprint: Array
 
 
-def for_each(
+def for_each[Result](
     work: Callable[[int, Image], Result], eyes: Eyes, shots: Sequence[Shot], stage: str, progress: Progress
 ) -> Iterator[Result]:
     """Yield `work` of each shot's number and working image."""

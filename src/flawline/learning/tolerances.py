@@ -1,7 +1,7 @@
 """Learning from aligned good parts how much they vary."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from copy import replace
 from typing import NamedTuple
 
 import cv2

@@ -3,7 +3,8 @@
 import hashlib
 import time
 from contextlib import ExitStack, closing
-from dataclasses import asdict, replace
+from copy import replace
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np

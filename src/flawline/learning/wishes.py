@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, ValidationError
@@ -33,7 +33,7 @@ class Wishes(Settings):
     allow_strays: bool = False
 
     @classmethod
-    def checked(cls, **values: Any) -> "Wishes":
+    def checked(cls, **values: Any) -> Self:
         try:
             return cls(**values)
         except ValidationError as error:

@@ -1,7 +1,7 @@
 """Learning a locator's edges and settings from one picture of the part."""
 
 import math
-from dataclasses import replace
+from copy import replace
 
 import cv2
 import numpy as np

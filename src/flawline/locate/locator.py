@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import cv2
 import numpy as np
@@ -58,7 +59,7 @@ class Locator:
         }
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array]) -> "Locator":
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
         def edge_rows(name: str) -> Array:
             rows = np.array(arrays[name], np.float32).reshape(-1, 5)
             if not np.isfinite(rows).all() or (name != "telltales" and not len(rows)):

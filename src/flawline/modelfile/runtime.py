@@ -4,11 +4,10 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
-from typing import TypeAlias
 
 from flawline.core.types import Array
 
-Graph: TypeAlias = Callable[[Mapping[str, Array]], list[Array]]
+type Graph = Callable[[Mapping[str, Array]], list[Array]]
 _CUDA = "CUDAExecutionProvider", {"use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
 """By default it would round to ten bits, and try every algorithm for each new size of image."""
 

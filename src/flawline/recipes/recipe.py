@@ -1,7 +1,8 @@
 """A recipe at work: several models' findings as one list, with zones and gauges."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from copy import replace
+from typing import override
 
 import cv2
 import numpy as np
@@ -34,6 +35,7 @@ class Recipe(Judge):
         self.labels = tuple(dict.fromkeys(name for model in models for name in model.labels))
         self._locator = next((model for model in models if isinstance(model, GoldenModel)), None)
 
+    @override
     def find(self, image: Image, reference: Image | None = None) -> Findings:
         found, parts, faults, heat = Defects(), tuple[Part, ...](), tuple[str, ...](), None
         for model in self.models:

@@ -1,7 +1,7 @@
 """Zones: where on a part or in the frame a defect lies."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import cv2
 import numpy as np
@@ -37,7 +37,7 @@ class Zone(Settings):
     variant: int = Field(0, ge=0)
 
     @model_validator(mode="after")
-    def _has_one_shape(self) -> "Zone":
+    def _has_one_shape(self) -> Self:
         if sum(shape is not None for shape in (self.rect, self.circle, self.polygon, self.edge_band_px)) != 1:
             raise ValueError("give one of rect, circle, polygon and edge_band_px")
         return self

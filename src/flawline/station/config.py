@@ -2,7 +2,7 @@
 
 import ipaddress
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, ValidationError, model_validator
 
@@ -76,7 +76,7 @@ class StationSettings(Settings):
     mqtt: MqttSettings | None = None
 
     @model_validator(mode="after")
-    def _is_safe(self) -> "StationSettings":
+    def _is_safe(self) -> Self:
         if not is_loopback(self.host) and not self.token:
             raise ValueError("a host other than loopback needs a token of at least 16 characters")
         if self.video and self.basler:

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from copy import replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ class Part:
     """A result after this `time.monotonic()` is an error."""
     pixels: Image | None = None
     """The file's, if its source has decoded it already."""
-    answer: "Future[Answer]" = field(default_factory=Future)
+    answer: Future[Answer] = field(default_factory=Future)
 
 
 class Line:
@@ -89,7 +90,7 @@ class Line:
     def alarms(self) -> list[str]:
         return [*self.not_ready(), *self._drift.alarms, *filter(None, [self.images.trouble])]
 
-    def submit(self, part: Part, wait: bool = False) -> "Future[Answer]":
+    def submit(self, part: Part, wait: bool = False) -> Future[Answer]:
         """Queue a part. Unless the caller can `wait`, one that finds the queue full is an `error` at once."""
         # A caller that gives up must not cancel the future under the loop's hands.
         part.answer.set_running_or_notify_cancel()

@@ -104,7 +104,7 @@ class Plc:
         finally:
             self._switching -= 1
 
-    async def _answer(self, part: Part, coming: "asyncio.Future[Answer]") -> None:
+    async def _answer(self, part: Part, coming: asyncio.Future[Answer]) -> None:
         await asyncio.wait([coming], timeout=max(0, part.deadline - time.monotonic()))
         if self._part is part:
             answer = coming.result() if coming.done() else {"id": None, "verdict": "error", "defects": [], "parts": []}

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 from flawline.core.defects import Defects
 from flawline.core.errors import FlawlineError
@@ -15,7 +14,6 @@ from flawline.datasets.formats.finder import ImageFinder
 from flawline.datasets.formats.names import split_named, stem
 from flawline.datasets.formats.shapes import Shape
 
-Item = TypeVar("Item")
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What a reader raises on meeting a document of another shape than its format's."""
 _NO_DEFECTS = Defects()
@@ -69,7 +67,7 @@ class Collector:
             for image in self.finder.candidates(stem(os.path.basename(file)), file):
                 self.samples.setdefault(image, Sample(Path(image), "unlabelled", _NO_DEFECTS))
 
-    def shapes(self, where: str, items: Iterable[Item], read: Callable[[Item], Shape]) -> list[Shape | None]:
+    def shapes[Item](self, where: str, items: Iterable[Item], read: Callable[[Item], Shape]) -> list[Shape | None]:
         """Return the shape of each item; one that cannot be read is reported, and None."""
         shapes: list[Shape | None] = []
         for item in items:

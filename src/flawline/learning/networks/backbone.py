@@ -3,7 +3,7 @@
 import logging
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 import timm
 import torch
@@ -70,6 +70,7 @@ class Backbone(nn.Module):
         self.stages, self.twin = nn.ModuleList(stages), twin
         self.licence = model.pretrained_cfg["license"] if weights else None
 
+    @override
     def forward(self, image: Tensor) -> dict[int, Tensor]:
         if self.twin:
             own = image[:, :-1]

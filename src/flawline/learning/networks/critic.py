@@ -3,7 +3,7 @@
 F networks, each blind to one fold of the physical parts; N cells; D features; M defects with S cells each.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, override
 
 import torch
 from torch import Tensor, nn
@@ -45,6 +45,7 @@ class Critic(nn.Module):
         self.weights = nn.ParameterList(torch.randn(FOLDS, *shape) / (3 * shape[0]) ** 0.5 for shape in shapes)
         self.biases = nn.ParameterList(torch.zeros(FOLDS, 1, shape[1]) for shape in shapes)
 
+    @override
     def forward(self, features: Tensor, kept: Tensor | None = None) -> Tensor:
         """Return (F, N, kinds) logits of (N, D) features, or of (F, N, D). Only the features `kept` count."""
         first, *later = zip(self.weights, self.biases, strict=True)

@@ -3,7 +3,7 @@
 B crops, C channels, G true boxes a crop (padded with class 0), R regions, K classes.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, override
 
 import torch
 from torch import Tensor, nn
@@ -49,6 +49,7 @@ class FasterRCNN(nn.Module):
         fused = self.fusion([maps[stride] for stride in self.preset.strides])
         return (fused + self.level_bias[levels]).relu(), maps
 
+    @override
     def forward(self, image: Tensor, level: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Return one image's (R, 4) boxes, their (R, K) scores, its links' scores and its signature.
 

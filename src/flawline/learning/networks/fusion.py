@@ -1,6 +1,7 @@
 """Fusing feature levels by deconvolution (the micro-defects paper, section 2.2.2)."""
 
 from collections.abc import Sequence
+from typing import override
 
 from torch import Tensor, nn
 
@@ -30,6 +31,7 @@ class Fusion(nn.Module):
         self.lateral = nn.ModuleList(convolution(width, channels, 1) for width in reversed(finer))
         self.smooth = convolution(channels if finer else coarsest, channels, 3)
 
+    @override
     def forward(self, levels: Sequence[Tensor]) -> Tensor:
         *finer, fused = levels
         for level, enlarge, lateral in zip(reversed(finer), self.enlarge, self.lateral, strict=True):

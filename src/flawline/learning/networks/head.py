@@ -1,5 +1,7 @@
 """The RoI head: a class and a better box for each proposal. R regions, K classes."""
 
+from typing import override
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -26,6 +28,7 @@ class RoIHead(nn.Module):
         self.offsets = nn.Linear(preset.hidden, 4)
         nn.init.normal_(self.offsets.weight, std=0.001)
 
+    @override
     def forward(self, features: Tensor, detail: Tensor, regions: Tensor) -> tuple[Tensor, Tensor]:
         """Return (R, 1 + K) logits, background first, and (R, 4) offsets; a region is a crop's index and a box."""
         where = features.float(), regions, self.preset.roi_side, 1 / self.preset.strides[0]

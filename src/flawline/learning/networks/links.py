@@ -3,6 +3,8 @@
 The links are square and lie on a grid, so they need neither anchors nor offsets: only a score each.
 """
 
+from typing import override
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -24,6 +26,7 @@ class LinkHead(nn.Module):
         )
         nn.init.constant_(last.bias, -4.5)  # type: ignore[arg-type]
 
+    @override
     def forward(self, features: Tensor) -> Tensor:
         """Return (B, C, h, w) logits."""
         return self.layers(features).float()

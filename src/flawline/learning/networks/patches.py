@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, override
 
 import torch
 from torch import Tensor, nn
@@ -49,6 +49,7 @@ class FineFeatures(nn.Module):
         super().__init__()
         self.stages = stages
 
+    @override
     def forward(self, image: Tensor) -> Tensor:
         """Return (rows, columns, D) features of each cell and its surroundings, from strides 4, 8 and 16."""
         four, eight, sixteen = _outputs(self.stages, image)
@@ -61,6 +62,7 @@ class CoarseFeatures(nn.Module):
         super().__init__()
         self.small, self.deep = small, deep
 
+    @override
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         """Return both backbones' features at stride 16, and the deep one's at 32."""
         late, (deep, deepest) = _outputs(self.small, image)[-1], _outputs(self.deep, image)
@@ -82,6 +84,7 @@ def feature_graphs(colours: int, weights: Mapping[str, PathLike | None]) -> tupl
 
 
 class Nearest(nn.Module):
+    @override
     def forward(self, features: Tensor, centre: Tensor, axes: Tensor, patches: Tensor) -> Tensor:
         points = (features - centre) @ axes
         closeness = torch.addmm(-0.5 * patches.square().sum(1), points, patches.T).amax(1)

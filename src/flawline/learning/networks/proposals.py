@@ -3,6 +3,8 @@
 B crops, P places in the feature map, A anchors at each, G true boxes a crop (padded with class 0).
 """
 
+from typing import override
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -39,6 +41,7 @@ class ProposalNetwork(nn.Module):
             nn.init.normal_(layer.weight, std=0.01)
             nn.init.constant_(layer.bias, bias)  # type: ignore[arg-type]
 
+    @override
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Return (B, P * A) logits and (B, P * A, 4) offsets."""
         hidden = self.hidden(features).relu()

@@ -4,7 +4,7 @@ import copy
 import io
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from flawline.learning.networks.optimisers import make_optimisers
 from flawline.learning.networks.ranks import Ranks
 from flawline.learning.presets import Preset
 
-Draw: TypeAlias = Callable[[np.random.Generator, int], Sequence[Crop]]
+type Draw = Callable[[np.random.Generator, int], Sequence[Crop]]
 _BATCH_PIXELS = 16 * 160**2
 _LEAST_SHARE = 6
 _MISTAKES_A_SHARE = 2

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import time
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import cv2
 from fastapi import APIRouter, Form, HTTPException, Query, UploadFile
@@ -39,7 +39,7 @@ class Correction(Settings):
     defects: tuple[CorrectedBox, ...] = Field((), max_length=1000)
 
     @model_validator(mode="after")
-    def _makes_sense(self) -> "Correction":
+    def _makes_sense(self) -> Self:
         if self.verdict == "ok" and self.defects:
             raise ValueError("a good part has no defects")
         if not all(0 <= x0 < x1 < 1e6 and 0 <= y0 < y1 < 1e6 for x0, y0, x1, y1 in (own.box for own in self.defects)):
