@@ -59,6 +59,8 @@ class Line:
         self.images = ImageKeeper(self.database, settings.image_budget_mb * 1e6, settings.ok_images)
         self.troubles: dict[str, str] = {}
         """By who has them: each keeps the station from being ready."""
+        self.warnings: dict[str, str] = {}
+        """By who has them: alarms under which parts are still inspected."""
         self.grab: Callable[[], Image] | None = None
         self.heartbeat, self._beaten, self.recorded = 0, time.monotonic(), threading.Event()
         self.metrics = CollectorRegistry()
@@ -88,7 +90,7 @@ class Line:
         ]
 
     def alarms(self) -> list[str]:
-        return [*self.not_ready(), *self._drift.alarms, *filter(None, [self.images.trouble])]
+        return [*self.not_ready(), *self.warnings.values(), *self._drift.alarms, *filter(None, [self.images.trouble])]
 
     def submit(self, part: Part, wait: bool = False) -> Future[Answer]:
         """Queue a part. Unless the caller can `wait`, one that finds the queue full is an `error` at once."""
