@@ -1,5 +1,6 @@
 """The recipes that a station can run, each under a number, and the record of every change."""
 
+import logging
 import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,6 +21,8 @@ from flawline.recipes.recipe import Recipe
 from flawline.station.database import Database
 from flawline.station.records import now
 
+_log = logging.getLogger(__name__)
+
 
 class Loaded(NamedTuple):
     number: int
@@ -35,6 +38,11 @@ class Loaded(NamedTuple):
     def facts(self) -> dict[str, Any]:
         hashes = "+".join(model.identity for model in self.models)
         return {"recipe": self.number, "recipe_hash": self.judge.identity.partition("+")[0], "model_hash": hashes}
+
+    @property
+    def revision(self) -> str:
+        """Differs between any two recipes, and between any two edits of one."""
+        return f"{self.number}:{self.judge.identity}"
 
     @property
     def document(self) -> dict[str, Any]:
@@ -110,6 +118,7 @@ class Library:
             writer.execute("UPDATE recipes SET path = ? WHERE number = ?", (self._stored(recipe.path), recipe.number))
             values = now(), what, recipe.number, self._stored(recipe.path), recipe.judge.identity, text
             writer.execute("INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?)", values)
+        _log.info("Recipe %d, %r, is in force (%s): %s", recipe.number, recipe.name, what, recipe.path)
 
     def changes(self, count: int = 100) -> list[dict[str, Any]]:
         return [dict(row) for row in self._database.rows("SELECT * FROM changes ORDER BY id DESC LIMIT ?", count)]

@@ -1,5 +1,6 @@
 """The inspection loop: one part at a time, each recorded before it is answered."""
 
+import logging
 import queue
 import sqlite3
 import threading
@@ -20,15 +21,20 @@ from flawline.core.errors import FlawlineError
 from flawline.core.inspection import Inspection
 from flawline.core.types import Image
 from flawline.imaging.decode import decode_image
+from flawline.station.alarms import Alarms
 from flawline.station.config import StationSettings
 from flawline.station.database import Database
 from flawline.station.drift import Drift
 from flawline.station.images import ImageKeeper
 from flawline.station.library import Library, Loaded
 from flawline.station.records import Records
+from flawline.station.selection import Selection
 
 Answer = dict[str, Any]
 _BEAT_SECONDS = 0.1
+_CAMERA_WAIT_SECONDS = 0.25
+"""A trigger waits a few frame times for a camera that is busy with another. After that its part may be gone."""
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -44,23 +50,31 @@ class Part:
     """A result after this `time.monotonic()` is an error."""
     pixels: Image | None = None
     """The file's, if its source has decoded it already."""
+    recipe: Loaded | None = None
+    """What judges it: by default the recipe that is in force when it is submitted."""
+    frame: Future[Image] = field(default_factory=Future)
+    """What the camera took for it, if `image` is a camera's."""
     answer: Future[Answer] = field(default_factory=Future)
 
 
 class Line:
+    """Inspects parts in the order of their coming, each with the frame and the recipe of that moment."""
+
     def __init__(self, model: Path, settings: StationSettings) -> None:
         self.settings, self.database = settings, Database(Path(settings.data_dir))
         self.records, self.library = Records(self.database), Library(self.database)
         try:
-            self._use(self.library.at_start(model, settings.recipes))
+            recipe = self.library.at_start(model, settings.recipes)
         except FlawlineError:
             self.database.close()
             raise
         self.images = ImageKeeper(self.database, settings.image_budget_mb * 1e6, settings.ok_images)
-        self.troubles: dict[str, str] = {}
+        self.troubles = Alarms()
         """By who has them: each keeps the station from being ready."""
-        self.warnings: dict[str, str] = {}
+        self.warnings = Alarms()
         """By who has them: alarms under which parts are still inspected."""
+        self.selection = Selection(self.library, recipe, self.troubles)
+        self._drift, self._drift_recipe = Drift(settings.reject_alarm, self.warnings), recipe
         self.grab: Callable[[], Image] | None = None
         self.heartbeat, self._beaten, self.recorded = 0, time.monotonic(), threading.Event()
         self.metrics = CollectorRegistry()
@@ -69,36 +83,39 @@ class Line:
         Gauge("flawline_ready", "1 when ready", registry=self.metrics).set_function(lambda: not self.not_ready())
         Gauge("flawline_alarms", "Alarms that stand", registry=self.metrics).set_function(lambda: len(self.alarms()))
         self._queue: queue.Queue[Part | None] = queue.Queue(settings.queue)
-        self._between_parts = threading.Lock()
+        self._camera, self._checking, self._closed = threading.Lock(), threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="line", daemon=True)
         self._thread.start()
+        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
-    def _use(self, recipe: Loaded) -> None:
-        self.recipe, self._drift = recipe, Drift(recipe.models[0].settings, self.settings.reject_alarm)
-
-    def switch(self, recipe: Loaded, what: str) -> None:
-        with self._between_parts:
-            self.library.record(recipe, what)
-            self._use(recipe)
+    @property
+    def recipe(self) -> Loaded:
+        """The recipe in force."""
+        return self.selection.recipe
 
     def not_ready(self) -> list[str]:
-        stuck = time.monotonic() - self._beaten > self.settings.timeout_seconds
-        return [
-            *self.troubles.values(),
-            *["the inspection loop is stuck"] * stuck,
-            *["the queue is full"] * self._queue.full(),
-        ]
+        """Return the alarms that keep the station from being ready."""
+        self._check()
+        return self.troubles.texts()
 
     def alarms(self) -> list[str]:
-        return [*self.not_ready(), *self.warnings.values(), *self._drift.alarms, *filter(None, [self.images.trouble])]
+        """Return every alarm that stands."""
+        return [*self.not_ready(), *self.warnings.texts()]
 
     def submit(self, part: Part, wait: bool = False) -> Future[Answer]:
-        """Queue a part. Unless the caller can `wait`, one that finds the queue full is an `error` at once."""
+        """Queue a part. Unless the caller can `wait`, one that finds the queue full is an `error` at once.
+
+        Its recipe is settled now, and a camera takes its frame now, however many parts wait before it.
+        """
+        part.recipe = part.recipe or self.recipe
         # A caller that gives up must not cancel the future under the loop's hands.
         part.answer.set_running_or_notify_cancel()
+        if callable(part.image):
+            threading.Thread(target=self._take_frame, args=(part.image, part.frame), name="frame", daemon=True).start()
         try:
             self._queue.put(part, block=wait)
         except queue.Full:
+            self._check()
             self.refuse(part, "the station is overloaded: parts come faster than it can inspect them")
         return part.answer
 
@@ -112,12 +129,41 @@ class Line:
         self.troubles["line"] = "the station is stopping"
         self._queue.put(None)
         self._thread.join(self.settings.timeout_seconds)
+        self._closed.set()
+        self.selection.close()
         self.images.close()
         self.database.close()
+
+    def _check(self) -> None:
+        """Raise or clear the alarms that no event announces."""
+        with self._checking:
+            stuck = time.monotonic() - self._beaten > self.settings.timeout_seconds
+            self.troubles.set("loop", "the inspection loop is stuck" if stuck else None)
+            self.troubles.set("queue", "the queue is full" if self._queue.full() else None)
+            self.warnings.set("images", self.images.trouble)
+
+    def _watch(self) -> None:
+        """Alarms reach the log also while nobody asks for them."""
+        while not self._closed.wait(_BEAT_SECONDS):
+            self._check()
+
+    def _take_frame(self, grab: Callable[[], Image], frame: Future[Image]) -> None:
+        if not self._camera.acquire(timeout=_CAMERA_WAIT_SECONDS):
+            frame.set_exception(FlawlineError("the camera", "was busy with another trigger", "Trigger less often"))
+            return
+        try:
+            frame.set_result(grab())
+        except Exception as error:  # The loop makes it the part's `error`.
+            frame.set_exception(error)
+        finally:
+            self._camera.release()
 
     def _run(self) -> None:
         while True:
             self.heartbeat, self._beaten = self.heartbeat + 1, time.monotonic()
+            if self._drift_recipe is not self.recipe:
+                self._drift_recipe = self.recipe
+                self._drift.reset()
             try:
                 part = self._queue.get(timeout=_BEAT_SECONDS)
             except queue.Empty:
@@ -126,14 +172,14 @@ class Line:
             if part is None:
                 return
             try:
-                with self._between_parts:
-                    self._handle(part)
+                self._handle(part, part.recipe or self.recipe)
             except Exception as error:  # The loop must outlive any one part.
+                _log.exception("A part from %s could not be handled", part.source)
                 if not part.answer.done():
                     part.answer.set_result({"id": None, **failure(part.source, error).to_dict()})
 
-    def _handle(self, part: Part) -> None:
-        result, pixels = self._inspect(part)
+    def _handle(self, part: Part, recipe: Loaded) -> None:
+        result, pixels = self._inspect(part, recipe)
         if time.monotonic() > part.deadline:
             result = not_inspected("the result came after its deadline")
         answer = self._record(part, result)
@@ -143,17 +189,18 @@ class Line:
         part.answer.set_result(answer)
         if answer["id"] and image is not None:
             self.images.keep(answer["id"], answer["verdict"])
-        self._drift.see(pixels, answer["verdict"])
+        if recipe is self._drift_recipe:
+            self._drift.see(pixels, answer["verdict"], recipe.models[0].settings)
 
-    def _inspect(self, part: Part) -> tuple[Inspection, Image | None]:
+    def _inspect(self, part: Part, recipe: Loaded) -> tuple[Inspection, Image | None]:
         pixels = None
         try:
             if isinstance(part.image, str) or time.monotonic() > part.deadline:
                 return not_inspected(part.image if isinstance(part.image, str) else "it waited too long"), None
             start = time.perf_counter()
-            taken = part.image() if callable(part.image) else part.image if part.pixels is None else part.pixels
+            taken = part.frame.result() if callable(part.image) else part.image if part.pixels is None else part.pixels
             pixels = decode_image(taken, part.name or "the image") if isinstance(taken, bytes) else taken
-            return replace(self.recipe.judge.inspect(pixels), ms=1000 * (time.perf_counter() - start)), pixels
+            return replace(recipe.judge.inspect(pixels), ms=1000 * (time.perf_counter() - start)), pixels
         except FlawlineError as error:
             return not_inspected(str(error)), pixels
         except Exception as error:
@@ -161,7 +208,7 @@ class Line:
 
     def _record(self, part: Part, result: Inspection) -> Answer:
         """A result that cannot be stored is an `error` with no id."""
-        facts = {"part_id": part.part_id, "source": part.source, **self.recipe.facts}
+        facts = {"part_id": part.part_id, "source": part.source, **(part.recipe or self.recipe).facts}
         try:
             answer = self.records.add(replace(result, image=part.name), part.source_key, **facts)
         except sqlite3.Error as error:
@@ -169,6 +216,9 @@ class Line:
             answer = {"id": None, **facts, **not_inspected(why, part.name).to_dict()}
         else:
             self.troubles.pop("disk", None)
+        if answer["verdict"] == "error":
+            names = answer["id"], part.source, part.part_id, part.name
+            _log.warning("Part refused (result %s from %s, part %r, image %r): %s", *names, answer["reasons"])
         self._count.labels(answer["verdict"]).inc()
         self._seconds.observe(answer["ms"] / 1000)
         self.recorded.set()

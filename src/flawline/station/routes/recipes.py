@@ -28,8 +28,9 @@ class Choice(Settings):
 
 
 class Change(Settings):
-    """The keys of the recipe to replace."""
+    """The keys of the recipe to replace. With `revision`, it is refused unless that recipe is still in force."""
 
+    revision: str | None = None
     min_score: float | None = Field(None, ge=0, le=1)
     zone: list[Zone] | None = None
     limit: list[Limit] | None = None
@@ -42,24 +43,30 @@ def _golden(recipe: Loaded) -> GoldenModel | None:
 def recipes_router(line: Line) -> APIRouter:
     router, teaching = APIRouter(prefix="/api"), threading.Lock()
 
-    def changed(change: Change) -> Loaded:
-        return line.library.edited(
-            line.recipe, change.model_dump(mode="json", by_alias=True, exclude_none=True, exclude_defaults=True)
-        )
+    def changed(in_force: Loaded, change: Change) -> Loaded:
+        if change.revision not in (None, in_force.revision):
+            raise HTTPException(
+                409,
+                f"The recipe was switched or changed after this draft was begun: recipe {in_force.number}, "
+                f"{in_force.name}, is in force now. Nothing was changed. Reload the page, and draft again.",
+            )
+        keys = change.model_dump(mode="json", by_alias=True, exclude={"revision"}, exclude_defaults=True)
+        return line.library.edited(in_force, keys)
 
     @router.get("/recipe")
     def recipe() -> dict[str, Any]:
         """The recipe in force. `origin` is where the corner of its picture lies among the zones' pixels."""
-        own = line.recipe
-        part = golden.variants[0].settings if (golden := _golden(own)) else None
+        in_force = line.recipe
+        part = golden.variants[0].settings if (golden := _golden(in_force)) else None
         return {
-            "number": own.number,
-            "name": own.name,
-            "labels": own.judge.labels,
-            "unit": "mm" if own.judge.scale else "px",
-            "min_score": own.judge.rules.min_score,
-            "zone": own.document.get("zone", []),
-            "limit": own.document.get("limit", []),
+            "number": in_force.number,
+            "name": in_force.name,
+            "revision": in_force.revision,
+            "labels": in_force.judge.labels,
+            "unit": "mm" if in_force.judge.scale else "px",
+            "min_score": in_force.judge.rules.min_score,
+            "zone": in_force.document.get("zone", []),
+            "limit": in_force.document.get("limit", []),
             "origin": np.subtract(part.taught_at, part.anchor).tolist() if part else None,
             "recipes": line.library.listed(),
         }
@@ -73,25 +80,25 @@ def recipes_router(line: Line) -> APIRouter:
 
     @router.put("/recipe")
     def choose(choice: Choice) -> dict[str, Any]:
-        """Switch recipe, between two parts."""
-        line.switch(line.library.open(choice.number), "chosen")
+        """Switch recipe. Parts that have come already keep theirs."""
+        line.selection.change(lambda _: line.library.open(choice.number), "chosen")
         return recipe()
 
     @router.post("/recipe/back")
     def back() -> dict[str, Any]:
         """Undo the last switch or change."""
-        line.switch(line.library.before(line.recipe), "back")
+        line.selection.change(line.library.before, "back")
         return recipe()
 
     @router.post("/recipe/trial")
     def trial(change: Change) -> dict[str, Any]:
         """Judge the stored results under a change, without making it. They keep the zones that they had."""
-        (draft := changed(change)).path.unlink()
+        (draft := changed(line.recipe, change)).path.unlink()
         return line.records.trial(draft.number, draft.judge.rules)
 
     @router.patch("/recipe")
     def edit(change: Change) -> dict[str, Any]:
-        line.switch(changed(change), "changed")
+        line.selection.change(lambda in_force: changed(in_force, change), "changed")
         return recipe()
 
     @router.get("/changes")
@@ -116,9 +123,11 @@ def recipes_router(line: Line) -> APIRouter:
         try:
             good = []
             sources: list[UploadFile | int] = [*images, *results]
-            for own in sources:
+            for source in sources:
                 good.append(
-                    line.images.read(own) if isinstance(own, int) else decode_image(own.file.read(), own.filename)
+                    line.images.read(source)
+                    if isinstance(source, int)
+                    else decode_image(source.file.read(), source.filename)
                 )
                 if sum(image.size for image in good) > _MOST_PIXELS:
                     raise HTTPException(413, "these images are too large to teach here: use `flawline teach`")

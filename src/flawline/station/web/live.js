@@ -3,6 +3,8 @@ import {$, api, form, make, shown} from "./common.js";
 
 const PAUSE_MS = 250, SILENCE_MS = 3000;
 let latest = null;
+// A part sent from this page that has no stored result. It hides every verdict before the result `untilId`.
+let unanswered = null;
 
 function bar(share, ...text) {
   const element = make("div", {}, ...text);
@@ -24,17 +26,39 @@ function showVerdict(className, text, reasons) {
   $("reasons").textContent = reasons;
 }
 
+function showUnanswered() {
+  showVerdict(unanswered.className, unanswered.text, unanswered.reasons);
+  $("live-image").hidden = true;
+  latest = null;
+}
+
+// The last part's verdict must not be taken for this one's, while it is sent or after it was refused.
+async function send(path, body) {
+  const sent = unanswered = {className: "", text: "WAITING", reasons: "", untilId: Infinity};
+  showUnanswered();
+  try {
+    sent.untilId = (await api(path, "POST", body)).id;
+  } catch (error) {
+    Object.assign(sent, {className: "error", text: "ERROR", reasons: `Not inspected: ${error.message}`, untilId: null});
+  }
+}
+
 async function look() {
+  const refused = unanswered?.untilId === null ? unanswered : null;
   const silence = new Promise((_, fail) => setTimeout(fail, SILENCE_MS));
   const status = await Promise.race([api("status"), silence]), result = status.latest;
   $("state").textContent = `${status.recipe} · ${status.ready ? "ready" : "not ready"}`;
   Object.assign($("alarms"), {textContent: status.alarms.join(" · "), hidden: !status.alarms.length});
   $("trigger").hidden = !status.can_trigger;
+  // Only a status that was asked for after a refusal tells which results came before it.
+  if (refused) refused.untilId = (result?.id ?? 0) + 1;
+  if (unanswered?.untilId && result?.id >= unanswered.untilId) unanswered = null;
   // A green verdict must not stay up while parts pass uninspected.
   if (!status.ready) showVerdict("error", "NOT READY", "");
+  else if (unanswered) showUnanswered();
   else if (!result) showVerdict("", "WAITING", "");
   else showVerdict(result.verdict, result.verdict.toUpperCase(), [result.part_id ?? `#${result.id}`, ...result.reasons.slice(0, 3)].join(" · "));
-  if (result && result.id !== latest && !$("live-view").hidden) {
+  if (result && !unanswered && result.id !== latest && !$("live-view").hidden) {
     latest = result.id;
     $("live-image").hidden = !result.size;
     if (result.size) $("live-image").src = `api/results/${latest}/image?overlay=true&side=1400`;
@@ -55,6 +79,6 @@ export async function watch() {
 $("upload").onchange = shown(async ({target}) => {
   const data = form([["image", target.files[0]]]);
   target.value = "";
-  await api("inspect", "POST", data);
+  await send("inspect", data);
 });
-$("trigger").onclick = shown(() => api("trigger", "POST"));
+$("trigger").onclick = shown(() => send("trigger"));

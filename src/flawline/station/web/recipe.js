@@ -34,14 +34,15 @@ function drawDraft() {
 }
 
 export async function refresh() {
-  const [own, changes, latest] = await Promise.all([api("recipe"), api("changes"), api("results?count=20")]);
+  const [inForce, changes, latest] = await Promise.all([api("recipe"), api("changes"), api("results?count=20")]);
   const frame = latest.find(result => result.size);
-  recipe = own;
+  recipe = inForce;
   if (recipe.origin) board.show(`api/recipe/picture?change=${changes[0].id}`, []);
   else board.show(frame && `api/results/${frame.id}/image`, [], frame?.size);
   fillOptions($("recipes"), recipe.recipes.map(({number, name}) => [number, `${number}: ${name}`]));
   fillOptions($("limit-class"), [["", "any class"], ...recipe.labels.map(label => [label, label])]);
   $("recipes").value = recipe.number;
+  $("drafted-for").textContent = `of recipe ${recipe.number}, ${recipe.name}`;
   $("min-score").value = recipe.min_score;
   $("unit").textContent = recipe.unit;
   const lines = changes.slice(0, 8).map(change => `${new Date(change.time).toLocaleString()}: recipe ${change.recipe}, ${change.what}`);
@@ -50,7 +51,7 @@ export async function refresh() {
 }
 
 const numberIn = id => $(id).value === "" ? undefined : Number($(id).value);
-const draft = () => ({min_score: numberIn("min-score"), zone: recipe.zone, limit: recipe.limit});
+const draft = () => ({revision: recipe.revision, min_score: numberIn("min-score"), zone: recipe.zone, limit: recipe.limit});
 const changing = request => shown(async () => {
   await request();
   await refresh();
@@ -63,10 +64,20 @@ $("add-limit").onclick = () => {
   drawDraft();
 };
 $("try").onclick = shown(async () => {
+  $("trial").textContent = "";
   const trial = await api("recipe/trial", "POST", draft());
-  $("trial").textContent = `Of ${trial.results} stored results, ${trial.would_pass.length} rejected would pass and ` +
-    `${trial.would_fail.length} passed would be rejected. Of the corrected parts, ${trial.known_escapes} bad would pass and ` +
-    `${trial.known_false_rejects} good would be rejected. New zones are not part of this trial.`;
+  const unjudged = trial.not_judged.length;
+  const sentences = [];
+  if (trial.results || !unjudged) {
+    sentences.push(`Of ${trial.results} stored results, ${trial.would_pass.length} rejected would pass and ` +
+      `${trial.would_fail.length} passed would be rejected. Of the corrected parts, ${trial.known_escapes} bad would pass and ` +
+      `${trial.known_false_rejects} good would be rejected.`);
+  }
+  if (unjudged) {
+    sentences.push(`${unjudged} stored results could not be judged again, and are not counted: this change needs their images, ` +
+      "which are no longer kept or would take too long to inspect.");
+  }
+  $("trial").textContent = sentences.join(" ");
 });
 $("apply").onclick = changing(() => api("recipe", "PATCH", draft()));
 $("switch").onclick = changing(() => api("recipe", "PUT", {number: Number($("recipes").value)}));
