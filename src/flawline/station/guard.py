@@ -1,6 +1,9 @@
-"""What a request must pass before its body is read."""
+"""What a request must pass before and while its body is read. Every refusal is logged here."""
 
+import asyncio
+import logging
 import secrets
+import time
 from urllib.parse import urlsplit
 
 from starlette.exceptions import HTTPException
@@ -10,9 +13,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from flawline.station.config import StationSettings, is_loopback
 
+_log = logging.getLogger(__name__)
 COOKIE = "flawline"
 _UPLOADS = ("/api/inspect", "/api/teach", "/api/picture")
 _JSON_BYTES = 1_000_000
+_SLOWEST_BYTES_PER_SECOND = 10_000
+"""A body that trickles in more slowly counts as stalled. Any working network is far quicker."""
+_LOGGED_CHARACTERS = 500
 _HEADERS = [
     (b"content-security-policy", b"default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"),
     (b"x-content-type-options", b"nosniff"),
@@ -20,7 +27,57 @@ _HEADERS = [
 ]
 
 
+class _LimitedBody:
+    """A request's `receive`, which raises `HTTPException` once the body is too large or has stalled."""
+
+    def __init__(self, receive: Receive, most_bytes: float, stall_seconds: float) -> None:
+        self._receive, self._bytes_left, self._stall_seconds = receive, most_bytes, stall_seconds
+        self._seconds_left, self._complete = stall_seconds, False
+
+    async def __call__(self) -> Message:
+        if self._complete:  # All that can still come is word that the client has left.
+            return await self._receive()
+        asked_at = time.monotonic()
+        try:
+            async with asyncio.timeout(self._seconds_left):
+                message = await self._receive()
+        except TimeoutError:
+            raise HTTPException(408, "the request stalled half-way: send it again", {"connection": "close"}) from None
+        size = len(message.get("body", b""))
+        self._complete = not message.get("more_body", False)
+        self._bytes_left -= size
+        if self._bytes_left < 0:
+            raise HTTPException(413, "the request is over the station's limit")
+        earned_seconds = size / _SLOWEST_BYTES_PER_SECOND - (time.monotonic() - asked_at)
+        self._seconds_left = min(self._seconds_left + earned_seconds, self._stall_seconds)
+        return message
+
+
+class _Reply:
+    """A request's `send`, which adds the security headers and logs a refusal with its reason."""
+
+    def __init__(self, send: Send, request: Request) -> None:
+        self._send, self._request, self._refused_with = send, request, 0
+
+    async def __call__(self, message: Message) -> None:
+        method, path, client = self._request.method, self._request.scope["path"], self._request.client
+        if message["type"] == "http.response.start":
+            message = {**message, "headers": [*message["headers"], *_HEADERS]}
+            # "Not ready" and "there is none" are answers to a question, and pages and monitors ask all day.
+            is_answer = method == "GET" and (message["status"] == 404 or path == "/ready")
+            if message["status"] >= 400 and not is_answer:
+                self._refused_with = message["status"]
+        elif self._refused_with:
+            reason = message.get("body", b"")[:_LOGGED_CHARACTERS].decode(errors="replace")
+            request = f"{method} {path}"[:_LOGGED_CHARACTERS]
+            _log.warning("refused with %d for %s: %s %s", self._refused_with, client and client.host, request, reason)
+            self._refused_with = 0
+        await self._send(message)
+
+
 class Guard:
+    """Middleware that keeps out other sites and callers with no token, and limits uploads' size, time and number."""
+
     def __init__(self, app: ASGIApp, settings: StationSettings) -> None:
         self._app, self._settings, self._uploads = app, settings, 0
 
@@ -49,22 +106,14 @@ class Guard:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         upload = scope["path"] in _UPLOADS
-        left = self._settings.upload_mb * 1e6 if upload else _JSON_BYTES
-        if refusal := self._refusal(Request(scope), left):
-            return await JSONResponse({"detail": refusal[1]}, refusal[0])(scope, receive, send)
-
-        async def counted() -> Message:
-            nonlocal left
-            message = await receive()
-            if (left := left - len(message.get("body", b""))) < 0:
-                raise HTTPException(413, "the request is over the station's limit")
-            return message
-
-        async def hardened(message: Message) -> None:
-            await send({**message, "headers": [*message["headers"], *_HEADERS]} if "headers" in message else message)
-
+        most_bytes = self._settings.upload_mb * 1e6 if upload else _JSON_BYTES
+        request = Request(scope)
+        reply = _Reply(send, request)
+        if refusal := self._refusal(request, most_bytes):
+            status, reason = refusal
+            return await JSONResponse({"detail": reason}, status)(scope, receive, reply)
         self._uploads += upload
         try:
-            await self._app(scope, counted, hardened)
+            await self._app(scope, _LimitedBody(receive, most_bytes, self._settings.timeout_seconds), reply)
         finally:
             self._uploads -= upload

@@ -1,10 +1,13 @@
 """Keeping parts' images under a disk budget, and operators' corrections of them."""
 
 import json
+import logging
+import os
 import queue
 import sqlite3
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,7 @@ from flawline.core.types import Image
 from flawline.imaging.decode import decode_image, read_image
 from flawline.station.database import Database
 
+_log = logging.getLogger(__name__)
 _OK, _REJECTED, _CORRECTED = range(3)
 _SUFFIXES = {
     b"\x89P": ".png",
@@ -27,6 +31,10 @@ _SUFFIXES = {
     b"P6": ".ppm",
 }
 _WAITING = 8
+_RETRIES_PER_IMAGE = 8
+"""Files that could not be deleted are tried again in turn, so few at a time that many do not slow the line."""
+_UNDELETED_ALARM = 0.1
+"""The share of the budget that such files may take before it is an alarm. A few that are being viewed take less."""
 
 
 class ImageKeeper:
@@ -34,13 +42,18 @@ class ImageKeeper:
 
     def __init__(self, database: Database, budget_bytes: float, ok_images: int) -> None:
         self._database, self._budget, self._ok_images = database, budget_bytes, ok_images
-        self._folder, self._lock = database.folder / "images", threading.Lock()
+        self._folder, self._lock = database.image_folder, threading.Lock()
         self._bytes = database.rows("SELECT total(bytes) FROM images")[0][0]
         self._pending: dict[int, bytes | Image] = {}
         self._queue: queue.Queue[tuple[int, str] | None] = queue.Queue(_WAITING)
-        self.trouble: str | None = None
+        self._failure: str | None = None
         self._thread = threading.Thread(target=self._run, name="images", daemon=True)
         self._thread.start()
+
+    @property
+    def trouble(self) -> str | None:
+        """What is wrong with the stored images or their records, as an alarm."""
+        return "; ".join(filter(None, [self._failure, self._database.warning])) or None
 
     def hold(self, number: int, image: bytes | Image) -> None:
         """Make an image readable at once; `keep` must follow."""
@@ -58,9 +71,10 @@ class ImageKeeper:
         while job := self._queue.get():
             try:
                 self._write(*job)
-                self.trouble = None
+                self._failure = self._undeleted_alarm()
             except (FlawlineError, OSError, sqlite3.Error, cv2.error) as error:
-                self.trouble = f"images cannot be saved: {error}"
+                self._failure = f"images cannot be saved: {error}"
+                _log.error("the image of result %d is lost: %s", job[0], error)
             finally:
                 del self._pending[job[0]]
                 self._queue.task_done()
@@ -69,7 +83,7 @@ class ImageKeeper:
         content = self._pending[number]
         if not isinstance(content, bytes):
             content = cv2.imencode(".png", content[..., ::-1] if content.ndim == 3 else content)[1].tobytes()
-        name = f"{number // 1000}/{number}{_SUFFIXES.get(content[:2], '.bin')}"
+        name = self._unused_name(number, _SUFFIXES.get(content[:2], ".bin"))
         # The row comes first, so that a crash leaves no file that the budget does not know of.
         with self._lock:
             with self._database.writing(durable=False) as writer:
@@ -78,8 +92,17 @@ class ImageKeeper:
                     (number, name, len(content), _OK if verdict == "ok" else _REJECTED),
                 )
             self._bytes += len(content)
+            self._retry_deletions()
             self._evict(number)
         write_file(self._folder / name, content, durable=False)
+
+    def _unused_name(self, number: int, suffix: str) -> str:
+        """Whatever lies in the folder is evidence of some part, even if the records do not know it."""
+        name, copies = f"{number // 1000}/{number}{suffix}", 1
+        while (self._folder / name).exists():
+            copies += 1
+            name = f"{number // 1000}/{number}-{copies}{suffix}"
+        return name
 
     def _evict(self, newest: int) -> None:
         rows = self._database.rows
@@ -87,10 +110,31 @@ class ImageKeeper:
         oldest = "SELECT * FROM images WHERE worth < ? AND id != ? ORDER BY worth, id LIMIT 1"
         while surplus or (self._bytes > self._budget and (surplus := rows(oldest, _CORRECTED, newest))):
             row = surplus.pop()
-            (self._folder / row["file"]).unlink(missing_ok=True)
             with self._database.writing(durable=False) as writer:
                 writer.execute("DELETE FROM images WHERE id = ?", (row["id"],))
+                if error := self._delete(writer, row):
+                    _log.warning("images/%s cannot be deleted yet (%s)", row["file"], error)
             self._bytes -= row["bytes"]
+
+    def _delete(self, writer: sqlite3.Connection, image: sqlite3.Row) -> OSError | None:
+        """Delete a file, or note it for later and return why: Windows deletes none that another program has open."""
+        try:
+            (self._folder / image["file"]).unlink(missing_ok=True)
+        except OSError as error:
+            writer.execute("REPLACE INTO discarded VALUES (?, ?)", (image["file"], image["bytes"]))
+            return error
+        return None
+
+    def _retry_deletions(self) -> None:
+        for image in self._database.rows("SELECT * FROM discarded ORDER BY rowid LIMIT ?", _RETRIES_PER_IMAGE):
+            with self._database.writing(durable=False) as writer:
+                writer.execute("DELETE FROM discarded WHERE file = ?", (image["file"],))
+                self._delete(writer, image)
+
+    def _undeleted_alarm(self) -> str | None:
+        if self._database.rows("SELECT total(bytes) FROM discarded")[0][0] <= _UNDELETED_ALARM * self._budget:
+            return None
+        return "old images cannot be deleted: close the programs that have them open"
 
     def path(self, number: int) -> Path:
         files = [
@@ -112,7 +156,9 @@ class ImageKeeper:
         if number in self._pending:
             self._queue.join()
         with self._lock:
-            write_file(path := self.path(number), path.read_bytes(), durable=True)
+            # A viewer on Windows may keep writers out. The system then flushes the file in its own time.
+            with suppress(PermissionError), self.path(number).open("r+b") as file:
+                os.fsync(file.fileno())
             with self._database.writing() as writer:
                 writer.execute("UPDATE images SET worth = ? WHERE id = ?", (_CORRECTED, number))
                 writer.execute("UPDATE results SET correction = ? WHERE id = ?", (json.dumps(correction), number))

@@ -1,6 +1,7 @@
 """Inspecting parts, and looking at and correcting their results."""
 
 import asyncio
+import logging
 import shutil
 import tempfile
 import time
@@ -25,6 +26,7 @@ from flawline.station.corrections import zip_corrections
 from flawline.station.line import Answer, Line, Part
 from flawline.station.records import now
 
+_log = logging.getLogger(__name__)
 Id = Annotated[int, InPath(ge=1, lt=2**63)]
 PartId = Annotated[str | None, Form(max_length=200)]
 
@@ -42,7 +44,8 @@ class Correction(Settings):
     def _makes_sense(self) -> Self:
         if self.verdict == "ok" and self.defects:
             raise ValueError("a good part has no defects")
-        if not all(0 <= x0 < x1 < 1e6 and 0 <= y0 < y1 < 1e6 for x0, y0, x1, y1 in (own.box for own in self.defects)):
+        boxes = [defect.box for defect in self.defects]
+        if not all(0 <= x0 < x1 < 1e6 and 0 <= y0 < y1 < 1e6 for x0, y0, x1, y1 in boxes):
             raise ValueError("a box is x0, y0, x1, y1, and has a size")
         return self
 
@@ -109,9 +112,13 @@ def parts_router(line: Line) -> APIRouter:
     @router.put("/results/{id}/correction")
     def correct(id: Id, correction: Correction) -> Answer:
         """Say what the part really is. Its recorded verdict stays, and its image is kept for good."""
-        if not result(id)["size"]:
+        recorded = result(id)
+        if not recorded["size"]:
             raise HTTPException(409, f"result {id} has no image that was inspected")
         line.images.correct(id, correction.model_dump() | {"time": now()})
+        before = recorded.get("correction", recorded)["verdict"]
+        labels = [defect.label for defect in correction.defects]
+        _log.info("result %d was corrected from %s to %s, with defects %s", id, before, correction.verdict, labels)
         return result(id)
 
     @router.get("/corrections.zip")
@@ -123,7 +130,8 @@ def parts_router(line: Line) -> APIRouter:
         except BaseException:
             shutil.rmtree(scratch)
             raise
-        return FileResponse(made, filename="corrections.zip", background=BackgroundTask(shutil.rmtree, scratch))
+        tidy = BackgroundTask(shutil.rmtree, scratch)
+        return FileResponse(made, media_type="application/zip", filename="corrections.zip", background=tidy)
 
     @router.get("/summary")
     def summary() -> dict[str, Any]:
