@@ -1,6 +1,7 @@
 """What is wrong with a data set, and the samples that are left fit to use."""
 
 import time
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from copy import replace
@@ -8,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flawline.core.boxes import box_sides, clip_boxes
 from flawline.core.defects import Defects
 from flawline.core.errors import FlawlineError
 from flawline.core.inspection import Inspection
@@ -18,16 +18,15 @@ from flawline.core.sample import Sample
 from flawline.core.types import Array
 from flawline.datasets.copies import alike_by_look, alike_by_name, fingerprint, join
 from flawline.datasets.dataset import Dataset, Problem
+from flawline.datasets.sound_boxes import with_sound_boxes
 from flawline.datasets.splits import RARE_PARTS, group_of
 from flawline.imaging.decode import read_image
-
-_OVERHANG = 2.0
-"""Tools round differently, so a box may overhang its image by this many pixels unremarked."""
 
 
 class _Look(NamedTuple):
     size: tuple[int, int]
     fingerprint: Array
+    checksum: int
 
 
 def _look_at(sample: Sample) -> _Look | Problem:
@@ -37,7 +36,7 @@ def _look_at(sample: Sample) -> _Look | Problem:
         problem = Problem.of("unreadable image" if sample.image.exists() else "missing image", error)
         lost = f"; its {len(sample.defects)} labels cannot be used" if len(sample.defects) else ""
         return replace(problem, message=problem.message + lost)
-    return _Look((image.shape[1], image.shape[0]), fingerprint(image))
+    return _Look((image.shape[1], image.shape[0]), fingerprint(image), zlib.crc32(image.data))
 
 
 def checked(dataset: Dataset, progress: Progress = SILENT, deadline: float = float("inf")) -> Dataset:
@@ -45,7 +44,7 @@ def checked(dataset: Dataset, progress: Progress = SILENT, deadline: float = flo
 
     Images not reached by the `time.monotonic()` deadline are left out, and that is a problem too.
     """
-    problems, usable, prints = list(dataset.problems), [], []
+    problems, usable, seen = list(dataset.problems), [], []
     for done, (sample, look) in enumerate(
         zip(dataset.samples, map_in_order(_look_at, dataset.samples), strict=True), 1
     ):
@@ -56,19 +55,37 @@ def checked(dataset: Dataset, progress: Progress = SILENT, deadline: float = flo
             problems.append(_size_mismatch(sample, look.size))
         else:
             usable.append(with_sound_boxes(replace(sample, size=look.size), problems))
-            prints.append(look.fingerprint)
+            seen.append(look)
         if time.monotonic() > deadline and done < len(dataset.samples):
             message = f"there was time for only {done} of its {len(dataset.samples)} images. Allow more minutes"
             problems.append(Problem("out of time", str(dataset.source), message))
             break
+    usable = _without_good_twins(usable, seen, problems)
     pairs = [*alike_by_name([sample.image for sample in usable])]
-    looks = sorted(alike_by_look(np.array(prints)))
+    looks = sorted(alike_by_look(np.array([look.fingerprint for look in seen])))
     pairs += [(i, j) for distance, i, j in looks if _may_be_one_part(usable[i], usable[j], distance)]
     problems += _copies_across_splits(usable, pairs)
     groups = join([group_of(sample) for sample in usable], pairs)
     usable = [replace(sample, group=group) for sample, group in zip(usable, groups, strict=True)]
     problems += _class_problems(dataset, usable)
     return replace(dataset, samples=usable, problems=problems)
+
+
+def _without_good_twins(samples: Sequence[Sample], looks: Sequence[_Look], problems: list[Problem]) -> list[Sample]:
+    """Return the samples, with each good one unlabelled whose very pixels are also those of a defective one."""
+    pixels = [(look.checksum, look.fingerprint.tobytes()) for look in looks]
+    defective = {key: sample for key, sample in zip(pixels, samples, strict=True) if sample.status == "defective"}
+    kept = []
+    for key, sample in zip(pixels, samples, strict=True):
+        if sample.status == "good" and key in defective:
+            message = (
+                f"is given as good, but is the same image as {defective[key].image}, which is defective. "
+                "It is not used as good. Delete the wrong copy"
+            )
+            problems.append(Problem("good and bad", str(sample.image), message))
+            sample = replace(sample, status="unlabelled")
+        kept.append(sample)
+    return kept
 
 
 def _may_be_one_part(one: Sample, other: Sample, distance: float) -> bool:
@@ -88,29 +105,6 @@ def _size_mismatch(sample: Sample, size: tuple[int, int]) -> Problem:
         f"{len(sample.defects)} labels cannot be used. Restore the image that was labelled, or label it again"
     )
     return Problem("size mismatch", str(sample.image), message)
-
-
-def with_sound_boxes(sample: Sample, problems: list[Problem]) -> Sample:
-    """Return the sample with its boxes cut to its size, less those that have no area there; each is a problem."""
-    if not len(sample.defects) or sample.size is None:
-        return sample
-    boxes = sample.defects.boxes
-    inside = clip_boxes(boxes, *sample.size)
-    empty, moved = box_sides(inside).min(1) <= 0, np.abs(inside - boxes).max(1)
-    for index in np.flatnonzero(empty | (moved > _OVERHANG)):
-        box = f"the {sample.defects.labels[index]} at {', '.join(f'{value:.0f}' for value in boxes[index])}"
-        if moved[index] > 0:
-            message = (
-                f"{box} lies outside the image and is {'left out' if empty[index] else 'cut to it'}. Draw it again"
-            )
-            problems.append(Problem("box outside", str(sample.image), message))
-        else:
-            problems.append(
-                Problem("box of no size", str(sample.image), f"{box} has no size and is left out. Draw a box")
-            )
-    return (
-        replace(sample, defects=sample.defects.replace(boxes=inside)[~empty]) if moved.any() or empty.any() else sample
-    )
 
 
 def as_inspected(

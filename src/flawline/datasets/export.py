@@ -2,6 +2,8 @@
 
 import base64
 import json
+import os
+import secrets
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import replace
@@ -19,6 +21,9 @@ from flawline.core.inspection import Inspection
 from flawline.core.masks import Bitmap, Polygons, Polyline, mask_pixels
 from flawline.core.sample import Sample
 from flawline.core.types import PathLike
+from flawline.datasets.formats.names import folded
+
+_USE_NEW_FOLDER = "Export to a new folder, so that no corrected label is overwritten"
 
 
 def as_sample(result: Inspection) -> Sample | None:
@@ -32,24 +37,42 @@ def check_export(format: str, folder: PathLike) -> None:
     """Raise unless labels can be written there without replacing any that someone may have corrected."""
     if format not in WRITERS:
         raise FlawlineError(format, "is not a label format", f"Choose one of {', '.join(WRITERS)}")
-    if Path(folder).is_dir() and any(Path(folder).iterdir()):
-        raise FlawlineError(folder, "is not empty", "Export to a new folder, so that no corrected label is overwritten")
-    check_writable(Path(folder) / "labels")
+    place = Path(os.path.realpath(folder))
+    if place.is_dir() and any(place.iterdir()):
+        raise FlawlineError(folder, "is not empty", _USE_NEW_FOLDER)
+    check_writable(place / "labels")
 
 
 def export(samples: Iterable[Sample], format: str, folder: PathLike) -> None:
-    """Write samples of known size as a data set in a new folder."""
+    """Write samples of known size as a data set in a new or empty folder.
+
+    The set is made aside and then moved in, so a failure leaves no half of it, and a file that was saved in the
+    folder meanwhile is never replaced. Either raises `FlawlineError`.
+    """
     check_export(format, folder)
-    WRITERS[format](list(_copied(samples, Path(folder) / "images")), Path(folder))
+    place = Path(os.path.realpath(folder))
+    draft = place / f".{secrets.token_hex(6)}.part"
+    try:
+        draft.mkdir()
+        WRITERS[format](list(_copied(samples, draft / "images")), draft)
+        made = sorted(draft.iterdir())
+        if taken := [entry.name for entry in made if os.path.lexists(place / entry.name)]:
+            raise FlawlineError(place / taken[0], "appeared during the export", _USE_NEW_FOLDER)
+        for entry in made:
+            entry.rename(place / entry.name)
+    except OSError as error:
+        raise FlawlineError(folder, f"cannot be written ({error.strerror})", "Choose a writable place") from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _copied(samples: Iterable[Sample], folder: Path) -> Iterator[Sample]:
     taken = {"classes", "labels", "train", "val", "test"}
     for sample in samples:
         name, copies = sample.image.stem, 1
-        while name.casefold() in taken:
+        while folded(name) in taken:
             name = f"{sample.image.stem}_{(copies := copies + 1)}"
-        taken.add(name.casefold())
+        taken.add(folded(name))
         copy = folder / f"{name}{sample.image.suffix}"
         with atomic_file(copy) as file, sample.image.open("rb") as original:
             shutil.copyfileobj(original, file)

@@ -3,7 +3,7 @@
 import gc
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from copy import replace
 from pathlib import Path
 
@@ -11,14 +11,26 @@ from flawline.core.errors import FlawlineError
 from flawline.core.folders import files_under
 from flawline.core.types import PathLike
 from flawline.datasets.dataset import Dataset
-from flawline.datasets.formats import coco, cvat, folders, labelme, labelstudio, voc, yolo
+from flawline.datasets.formats import (
+    coco,
+    cvat,
+    folders,
+    labelme,
+    labelstudio,
+    masks,
+    neighbours,
+    tables,
+    unread,
+    voc,
+    yolo,
+)
 from flawline.datasets.formats.collector import Collector
 from flawline.datasets.formats.documents import read_json, read_xml
 from flawline.datasets.formats.finder import ImageFinder
-from flawline.datasets.formats.names import pieces, stem, suffix
+from flawline.datasets.formats.names import stem, suffix
 from flawline.imaging.decode import IMAGE_SUFFIXES, list_images
 
-_FORMATS = "COCO, YOLO, Pascal VOC, LabelMe, CVAT XML, Label Studio JSON, or folders named good and bad"
+_FORMATS = "COCO, YOLO, Pascal VOC, LabelMe, CVAT XML, Label Studio JSON, masks, or folders named good and bad"
 
 
 @contextmanager
@@ -51,31 +63,31 @@ def read_dataset(
     whole_folder = os.path.isdir(source) or yolo.is_yolo_settings(source)
     root = source if os.path.isdir(source) else os.path.dirname(source)
     files = _files_of(source, root) if whole_folder else [source]
-    masks: set[str] = set()
+    mask_files: set[str] = set()
 
     def own_images() -> Iterator[str]:
         listed = files_under(os.path.abspath(images)) if images else files if whole_folder else files_under(root)
-        return (file for file in listed if file not in masks)
+        return (file for file in listed if file not in mask_files)
 
-    collector = Collector(root, ImageFinder(own_images, lambda: () if images else _files_beside(root)))
+    def images_beside() -> list[str]:
+        return [] if images else neighbours.images_beside(root, own_images())
+
+    collector = Collector(root, ImageFinder(own_images, images_beside))
     pictures = [file for file in files if suffix(file) in IMAGE_SUFFIXES]
-    masks |= folders.find_masks(pictures, collector, by_content=not any(map(_may_hold_labels, files)))
+    mask_files |= masks.find_masks(pictures, collector, by_content=not any(map(neighbours.may_hold_labels, files)))
+    pictures = [file for file in pictures if file not in mask_files]
     _read_labels(files, collector, unlabelled_are_good)
-    folders.read_masks(masks, collector)
+    masks.read_masks(mask_files, files, collector)
     if whole_folder and not collector.samples:
-        names = {stem(pieces(file)[-1]) for file in pictures}
-        beside = [file for file in _files_beside(root) if _may_hold_labels(file) and stem(pieces(file)[-1]) in names]
-        _read_labels(beside, collector, unlabelled_are_good)
+        _read_labels(neighbours.labels_beside(pictures, collector), collector, unlabelled_are_good)
+    in_unread_files = unread.name_unread_files(files, pictures, collector, f"Export its labels as {_FORMATS}")
     if whole_folder:
-        folders.read_sorted_images([file for file in pictures if file not in masks], collector, unlabelled_are_good)
+        folders.read_sorted_images(pictures, collector, unlabelled_are_good, in_unread_files)
+    collector.withdraw_doubtful()
     if not collector.samples:
         raise _nothing_read(path, collector)
     _add_good(good, collector)
     return Dataset(Path(path), " and ".join(collector.formats), list(collector.samples.values()), collector.problems)
-
-
-def _may_hold_labels(file: str) -> bool:
-    return suffix(file) in (".json", ".xml") or yolo.is_label_text(file)
 
 
 def _files_of(source: str, root: str) -> list[str]:
@@ -96,23 +108,12 @@ def _files_of(source: str, root: str) -> list[str]:
     return list(dict.fromkeys([source, *images, *filter(yolo.is_label_text, files)]))
 
 
-def _files_beside(root: str) -> Iterator[str]:
-    """Yield the files next to a folder and in the folders next to it; neighbours need not be readable."""
-    parent = os.path.dirname(root)
-    with suppress(OSError, FlawlineError):
-        yield from files_under(parent, 0)
-        for entry in sorted(os.listdir(parent)):
-            if (folder := os.path.join(parent, entry)) != root and os.path.isdir(folder) and entry[0] != ".":
-                with suppress(FlawlineError):
-                    yield from files_under(folder, 1)
-
-
 def _read_labels(files: Sequence[str], collector: Collector, unlabelled_are_good: bool) -> None:
     yolo.read_split_lists(files, collector)
     for file in files:
-        if suffix(file) in (".json", ".xml"):
+        if reader := _READERS.get(suffix(file)):
             with collector.reading(file):
-                _read_document(file, collector)
+                reader(file, collector)
     if texts := [file for file in files if yolo.is_label_text(file)]:
         settings = [file for file in files if yolo.is_yolo_settings(file)]
         homes = dict.fromkeys([collector.root, parent := os.path.dirname(collector.root), os.path.dirname(parent)])
@@ -135,6 +136,15 @@ def _read_document(file: str, collector: Collector) -> None:
             return labelstudio.read_label_studio(document, file, collector)
     if collector.finder.candidates(stem(os.path.basename(file)), file):
         raise FlawlineError(file, "is in no known label format", f"Export it as {_FORMATS}")
+    collector.unread.append(file)
+
+
+_READERS = {
+    ".json": _read_document,
+    ".xml": _read_document,
+    ".csv": tables.read_label_table,
+    ".tsv": tables.read_label_table,
+}
 
 
 def _nothing_read(path: PathLike, collector: Collector) -> FlawlineError:

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 from flawline.core.masks import Bitmap, pixels_of_runs
@@ -28,14 +29,18 @@ def read_coco(document: dict[str, Any], file: str, collector: Collector) -> None
         raise ValueError("two images share an id")
     _warn_of_dropped_shapes(document, annotations, file, collector)
     split = split_named([os.path.basename(file), *collector.folders_of(file)])
+    # Where no annotation finds its image, the ids are written in two ways, and a bare image proves nothing.
+    matched = not annotations or any(str(image["id"]) in annotations for image in document["images"])
+    bare_is_good = matched and document.get("annotations") is not None
+    read = partial(_shape, names=names)
     for image in document["images"]:
-        own = annotations.pop(str(image["id"]), [])
+        drawn = annotations.pop(str(image["id"]), [])
         collector.add(
             "COCO",
             collector.image(file, image["file_name"]),
-            collector.shapes(f"{image['file_name']} in {file}", own, lambda annotation: _shape(annotation, names)),
+            collector.shapes(f"{image['file_name']} in {file}", drawn, read),
             shapes.image_size(image.get("width"), image.get("height")),
-            if_empty="good" if "annotations" in document else "unlabelled",
+            if_empty="good" if bare_is_good else "unlabelled",
             group="" if image.get("group") is None else str(image["group"]),
             split=split,
         )
@@ -49,8 +54,8 @@ def _warn_of_dropped_shapes(
 ) -> None:
     used = {
         str(annotation["category_id"])
-        for own in annotations.values()
-        for annotation in own
+        for drawn in annotations.values()
+        for annotation in drawn
         if "category_id" in annotation
     }
     parents = {category.get("supercategory") for category in document.get("categories", ())}
@@ -78,7 +83,12 @@ def _shape(annotation: dict[str, Any], names: dict[str, str]) -> Shape:
         return shape
     x, y, width, height = map(shapes.number, annotation["bbox"])
     box = shapes.rectangle(label, x, y, x + width, y + height)
-    return box._replace(mask=shape.mask) if shape else box
+    if shape:
+        return box._replace(mask=shape.mask)
+    # CVAT writes a turned box as it lay before it was turned about its centre.
+    attributes = annotation.get("attributes")
+    rotation = attributes.get("rotation") if isinstance(attributes, dict) else annotation.get("rotation")
+    return shapes.turned(box, shapes.number(rotation)) if rotation else box
 
 
 def _bitmap(code: dict[str, Any]) -> Bitmap:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from copy import replace
 from pathlib import Path
 
 from flawline.core.defects import Defects
@@ -11,7 +12,7 @@ from flawline.core.sample import Sample, Split, Status
 from flawline.datasets.dataset import Problem
 from flawline.datasets.formats.documents import EXPORT_AGAIN
 from flawline.datasets.formats.finder import ImageFinder
-from flawline.datasets.formats.names import split_named, stem
+from flawline.datasets.formats.names import IGNORE, is_defect_class, split_named, status_named, status_of_folders, stem
 from flawline.datasets.formats.shapes import Shape
 
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -24,6 +25,8 @@ def _cause(error: Exception) -> str:
 
 
 class Collector:
+    """The samples and problems of one data set, to which each format's reader adds."""
+
     def __init__(self, root: str, finder: ImageFinder) -> None:
         self.root, self.finder = root, finder
         self.samples: dict[str, Sample] = {}
@@ -34,9 +37,42 @@ class Collector:
         """The splits that list files give, by the image's path."""
         self.split_folders: dict[str, Split] = {}
         """The splits that a data.yaml gives, by a folder's path with its last separator."""
+        self.unread: list[str] = []
+        """Files that may hold labels, but gave none or not all."""
+        self._doubted: set[str] = set()
+        self._reported_once: set[tuple[str, str]] = set()
 
     def report(self, kind: str, subject: object, message: str) -> None:
         self.problems.append(Problem(kind, str(subject), message))
+
+    def report_once(self, kind: str, subject: str, message: str) -> None:
+        """Report what concerns a class or a tag, however many images have it."""
+        if (kind, subject) not in self._reported_once:
+            self._reported_once.add((kind, subject))
+            self.report(kind, subject, message)
+
+    def not_understood(self, image: str, where: str, what: str) -> None:
+        """Name something in an image's labels that is not read. The image then never counts as good."""
+        message = f"{what}, so the image does not count as good. Remove it, or label the image with shapes"
+        self.report("not understood", where, message)
+        self._doubted.add(image)
+
+    def status_of_tags(self, image: str, where: str, kind: str, tags: Iterable[str]) -> Status:
+        """Return what the tags, flags or choices of a whole image say of it; `kind` is the tool's word for them.
+
+        No tag means good. A tag of unknown meaning is taken for a class of defect, unless another calls the part good.
+        """
+        statuses = {tag: status_named(tag) for tag in tags}
+        unknown = [tag for tag, status in statuses.items() if status is None]
+        if "defective" in statuses.values():
+            return "defective"
+        if IGNORE in unknown or (unknown and "good" in statuses.values()):
+            self.not_understood(image, where, f"has the {kind} {unknown[0]}, which says neither good nor defective")
+            return "unlabelled"
+        for tag in unknown:
+            message = f"is taken to mean a defective part, as in {where}. If it marks good parts, rename it to good"
+            self.report_once("unknown tag", f"the {kind} {tag}", message)
+        return "defective" if unknown else "good"
 
     def folders_of(self, path: str) -> list[str]:
         """Return the names of the folders between the data set's root and a file."""
@@ -55,8 +91,11 @@ class Collector:
         return os.path.normpath(os.path.join(os.path.dirname(label_file), names[0].replace("\\", "/")))
 
     @contextmanager
-    def reading(self, file: str) -> Iterator[None]:
-        """Report a label file that cannot be read, and keep its image from being taken for a good one."""
+    def reading(self, file: str, labelled: str | None = None) -> Iterator[None]:
+        """Report a label file that cannot be read, and keep its image from being taken for a good one.
+
+        That is the `labelled` image, or else the file's namesake.
+        """
         try:
             try:
                 yield
@@ -64,12 +103,14 @@ class Collector:
                 raise FlawlineError(file, f"does not follow its format ({_cause(error)})", EXPORT_AGAIN) from error
         except FlawlineError as error:
             self.problems.append(Problem.of("unreadable labels", error))
-            for image in self.finder.candidates(stem(os.path.basename(file)), file):
+            self.unread.append(file)
+            for image in [labelled] if labelled else self.finder.candidates(stem(os.path.basename(file)), file):
+                self._doubted.add(image)
                 self.samples.setdefault(image, Sample(Path(image), "unlabelled", _NO_DEFECTS))
 
-    def shapes[Item](self, where: str, items: Iterable[Item], read: Callable[[Item], Shape]) -> list[Shape | None]:
-        """Return the shape of each item; one that cannot be read is reported, and None."""
-        shapes: list[Shape | None] = []
+    def shapes[Item, Read](self, where: str, items: Iterable[Item], read: Callable[[Item], Read]) -> list[Read | None]:
+        """Return the shape, or shapes, of each item; one that cannot be read is reported, and None."""
+        shapes: list[Read | None] = []
         for item in items:
             try:
                 shapes.append(read(item))
@@ -92,23 +133,53 @@ class Collector:
         split: Split | None = None,
     ) -> None:
         """Take an image's labels. An image whose labels were all lost is still defective."""
+        shapes = self._without_other_classes(image, shapes)
         read = [shape for shape in shapes if shape]
         labels, boxes, masks = zip(*read, strict=True) if read else ((), (), ())
         defects = Defects(boxes, labels, masks=masks if any(masks) else None) if read else _NO_DEFECTS
-        for folder, own in () if split else self.split_folders.items():
-            split = own if image.startswith(folder) else split
+        for folder, folder_split in () if split else self.split_folders.items():
+            split = folder_split if image.startswith(folder) else split
         split = split or self.splits.get(image) or split_named(self.folders_of(image))
         sample = Sample(Path(image), "defective" if shapes else if_empty, defects, group, size, split)
         self.formats[format] = None
-        if (earlier := self.samples.get(image)) is not None:
-            if earlier.status != "unlabelled":
-                self._compare(earlier, sample, format)
-            if len(earlier.defects) >= len(defects) and earlier.status != "unlabelled":
-                return
+        if (earlier := self.samples.get(image)) is not None and earlier.status != "unlabelled":
+            self._compare(earlier, sample, format)
+            sample = max(earlier, sample, key=lambda one: (len(one.defects), one.status == "defective"))
         self.samples[image] = sample
 
+    def withdraw_doubtful(self) -> None:
+        """Once all is read, let no image stay good whose labels were not all understood, or which lies in bad/."""
+        # A folder around the whole set, such as defects/ with images/ in it, is its title and sorts nothing.
+        all_in_bad = all(status_of_folders(self.folders_of(image)) == "defective" for image in self.samples)
+        for image, sample in self.samples.items():
+            if sample.status != "good":
+                continue
+            folders = self.folders_of(image)
+            if status_of_folders(folders[-1:] if all_in_bad else folders) == "defective":
+                message = "has no label but lies in a folder of bad parts, so it counts as defective. Label or move it"
+                self.report("good and bad", image, message)
+                self.samples[image] = replace(sample, status="defective")
+            elif image in self._doubted:
+                self.samples[image] = replace(sample, status="unlabelled")
+
+    def _without_other_classes(self, image: str, shapes: list[Shape | None]) -> list[Shape | None]:
+        defects = [shape for shape in shapes if shape is None or is_defect_class(shape.label)]
+        if len(defects) == len(shapes):
+            return shapes
+        for label in [shape.label for shape in shapes if shape and not is_defect_class(shape.label)]:
+            if label == IGNORE:
+                self._doubted.add(image)
+            outcome = "unlabelled" if label == IGNORE else "good"
+            message = (
+                f"marks no defect, so its shapes are left out, and an image with no other is {outcome}. "
+                "If it is a defect, rename it"
+            )
+            self.report_once("no defect", f"the class {label}", message)
+        return defects
+
     def _compare(self, earlier: Sample, later: Sample, format: str) -> None:
-        if sorted(earlier.defects.labels) != sorted(later.defects.labels):
+        contradict = {earlier.status, later.status} == {"good", "defective"}
+        if contradict or sorted(earlier.defects.labels) != sorted(later.defects.labels):
             counts = f"{len(earlier.defects)} and, in {format}, {len(later.defects)} labels"
             message = f"is labelled twice, differently ({counts}); the fuller is used. Name one label file or folder"
             self.report("labelled twice", later.image, message)

@@ -6,7 +6,7 @@ from flawline.core.errors import FlawlineError
 from flawline.core.masks import Bitmap, pixels_of_runs
 from flawline.datasets.formats import shapes
 from flawline.datasets.formats.collector import Collector
-from flawline.datasets.formats.names import split_named, status_named
+from flawline.datasets.formats.names import split_named
 from flawline.datasets.formats.shapes import Shape
 
 
@@ -14,15 +14,19 @@ def read_cvat(root: Element, file: str, collector: Collector) -> None:
     """An image with no shape is good, unless it has a tag that does not say so."""
     if root.find("track") is not None:
         raise FlawlineError(file, "holds video tracks", "Export it as 'CVAT for images'")
+    if root.find("image") is None:
+        collector.unread.append(file)
     for image in root.iterfind("image"):
         name = image.attrib["name"]
-        tagged = any(status_named(tag.get("label", "")) != "good" for tag in image.iterfind("tag"))
+        path, where = collector.image(file, name), f"{name} in {file}"
+        drawn = collector.shapes(where, (shape for shape in image if shape.tag != "tag"), _shape)
+        tags = [tag.get("label", "") for tag in image.iterfind("tag")]
         collector.add(
             "CVAT",
-            collector.image(file, name),
-            collector.shapes(f"{name} in {file}", (shape for shape in image if shape.tag != "tag"), _shape),
+            path,
+            drawn,
             shapes.image_size(image.get("width"), image.get("height")),
-            if_empty="defective" if tagged else "good",
+            if_empty=collector.status_of_tags(path, where, "tag", tags),
             split=split_named([image.get("subset", "")]),
         )
 

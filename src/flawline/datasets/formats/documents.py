@@ -1,7 +1,10 @@
 """Label files as text, JSON, YAML or XML, within stated limits."""
 
+import csv
 import json
 import os
+import re
+from itertools import dropwhile, zip_longest
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
@@ -32,6 +35,25 @@ def read_lines(path: str) -> list[str]:
     except UnicodeDecodeError as error:
         raise FlawlineError(path, "is not UTF-8 text", "Save it as UTF-8") from error
     return [line.strip() for line in text.splitlines()]
+
+
+def read_loosely(path: str) -> str:
+    """Return what can be made out in a file of unknown format."""
+    return _read(path).decode(errors="replace")
+
+
+def read_table(path: str) -> list[dict[str, str]]:
+    """Return a CSV file's rows by their headings, which are in lower case and without spaces or underscores.
+
+    Cells are parted by commas, semicolons or tabs. Empty rows, and titles above the headings, are passed over.
+    """
+    lines = read_lines(path)
+    delimiter = max(",;\t", key=lambda mark: sum(mark in line for line in lines))
+    csv.field_size_limit(MAX_BYTES)  # One cell holds a whole mask.
+    rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
+    headings, *body = [*dropwhile(lambda row: sum(map(bool, row)) < 2, filter(any, rows))] or [[]]
+    keys = [re.sub(r"[ _]", "", heading.casefold()) for heading in headings]
+    return [dict(zip_longest(keys, row, fillvalue="")) for row in body if row != headings]
 
 
 def read_json(path: str) -> Any:

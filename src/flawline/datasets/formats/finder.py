@@ -37,6 +37,10 @@ class ImageFinder:
     def _beside(self) -> _Index:
         return _index(self._list_beside())
 
+    def named(self, names: Iterable[str]) -> set[str]:
+        """Return all of the data set's images that have one of these folded names, given without a suffix."""
+        return {image for name in names for image in self._own.get(name, ())}
+
     def candidates(self, name: str, label_file: str) -> list[str]:
         """Return the images that fit `name` best: one, none, or several that cannot be told apart.
 

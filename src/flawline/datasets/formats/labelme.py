@@ -20,16 +20,22 @@ def is_labelme(document: Any) -> bool:
 
 
 def read_labelme(document: dict[str, Any], file: str, collector: Collector) -> None:
+    """An image with no shape is good, unless its flags say otherwise."""
     names = [stem(os.path.basename(file)), document.get("imagePath")]
     if names[1] and stem(os.path.basename(names[1].replace("\\", "/"))) == names[0]:
         names.reverse()
-    flagged = any(on and status_named(flag) == "defective" for flag, on in (document.get("flags") or {}).items())
+    image = collector.image(file, *filter(None, names))
+    drawn = collector.shapes(file, document["shapes"], _shape)
+    flags = document.get("flags") or {}
+    ticked = [flag for flag, is_set in flags.items() if is_set]
+    if not drawn and not ticked and "good" in map(status_named, flags):
+        collector.not_understood(image, file, "has a flag for good parts, which is not set")
     collector.add(
         "LabelMe",
-        collector.image(file, *filter(None, names)),
-        collector.shapes(file, document["shapes"], _shape),
+        image,
+        drawn,
         shapes.image_size(document.get("imageWidth"), document.get("imageHeight")),
-        if_empty="defective" if flagged else "good",
+        if_empty=collector.status_of_tags(image, file, "flag", ticked),
     )
 
 

@@ -2,6 +2,7 @@
 
 import io
 import re
+from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,54 +12,82 @@ from flawline.core.masks import Bitmap
 from flawline.core.types import Array
 from flawline.datasets.formats import shapes
 from flawline.datasets.formats.collector import Collector
-from flawline.datasets.formats.names import status_named, suffix
+from flawline.datasets.formats.names import is_defect_class, suffix
 from flawline.datasets.formats.shapes import Shape
 from flawline.imaging.decode import IMAGE_SUFFIXES
 
 _UPLOAD_PREFIX = re.compile(r"[^/]*/|^[0-9a-f]{8}-|(?<=/)[0-9a-f]{8}-")
 _GEOMETRY = {"x", "points", "rle"}
+_CHOICES = {"choices", "taxonomy"}
+_BOOKKEEPING = {
+    *("id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time"),
+    *("agreement", "was_cancelled", "ground_truth", "state"),
+}
+"""JSON-MIN's fields that are neither a task's data nor an answer."""
+
+type _Fields = dict[str, Any]
 
 
 def is_label_studio(document: Any) -> bool:
-    first = document[0] if isinstance(document, list) and document else document
-    return isinstance(first, dict) and ("annotation_id" in first or {"data", "annotations"} <= first.keys())
+    return any(
+        isinstance(task, dict) and ("annotation_id" in task or {"data", "annotations"} <= task.keys())
+        for task in (document if isinstance(document, list) else [document])
+    )
 
 
 def read_label_studio(document: Any, file: str, collector: Collector) -> None:
     """Of several annotations of a task, the one marked as ground truth counts, or else the last."""
-    for task in document if isinstance(document, list) else [document]:
+    tasks = document if isinstance(document, list) else [document]
+    data_fields = _data_fields(tasks)
+    for task in tasks:
         name = _image_name(task.get("data", task))
-        results = _chosen_results(task, f"{name} in {file}", collector)
-        regions: dict[object, dict[str, Any]] = {}
-        # A plain shape and its labels are separate results that share an id.
-        for index, result in enumerate(results or ()):
-            regions.setdefault(result.get("id", index), {}).update(result | result.get("value", {}))
-        drawn = [region for region in regions.values() if _GEOMETRY & region.keys()]
-        choices = [choice for region in regions.values() for choice in region.get("choices", ())]
-        marked = any(status_named(choice) != "good" for choice in choices)
-        collector.add(
-            "Label Studio",
-            collector.image(file, name, _UPLOAD_PREFIX.sub("", name)),
-            collector.shapes(f"{name} in {file}", drawn, _shape),
-            shapes.image_size(drawn[0].get("original_width"), drawn[0].get("original_height")) if drawn else None,
-            if_empty="unlabelled" if results is None else "defective" if marked else "good",
-        )
+        image, where = collector.image(file, name, _UPLOAD_PREFIX.sub("", name)), f"{name} in {file}"
+        results = _chosen_results(task, where, collector) if "annotations" in task else _min_results(task, data_fields)
+        if results is None:
+            collector.add("Label Studio", image, [], if_empty="unlabelled")
+        else:
+            _add_results(results, image, where, collector)
 
 
-def _image_name(data: dict[str, Any]) -> str:
-    def cleaned(address: str) -> str:
-        return unquote(address.partition("?d=")[2] or address.partition("?")[0])
+def _add_results(results: list[_Fields], image: str, where: str, collector: Collector) -> None:
+    regions: dict[object, _Fields] = {}
+    # A plain shape, its labels and its choices are separate results that share an id.
+    for index, result in enumerate(results):
+        regions.setdefault(result.get("id", index), {}).update(result | result.get("value", {}))
+    drawn, choices = [], []
+    for region in regions.values():
+        if _GEOMETRY & region.keys():
+            drawn.append(region)
+            if len(labels := _labels(region)) > 1:
+                message = f"a shape has the classes {', '.join(labels)}; only the first is used. Draw one for each"
+                collector.report("lost label", where, message)
+        elif _CHOICES & region.keys():
+            choices += _choices(region)
+        elif region.get("type") != "relation":
+            answer = region.get("from_name") or region.get("type")
+            collector.not_understood(image, where, f"has the answer {answer}, which is neither a shape nor a choice")
+    collector.add(
+        "Label Studio",
+        image,
+        collector.shapes(where, drawn, _shape),
+        shapes.image_size(drawn[0].get("original_width"), drawn[0].get("original_height")) if drawn else None,
+        if_empty=collector.status_of_tags(image, where, "choice", choices),
+    )
 
-    addresses = [cleaned(value) for value in data.values() if isinstance(value, str)]
-    return next((name for name in addresses if suffix(name) in IMAGE_SUFFIXES), None) or cleaned(data["image"])
+
+def _file_name(address: str) -> str:
+    return unquote(address.partition("?d=")[2] or address.partition("?")[0])
 
 
-def _chosen_results(task: dict[str, Any], where: str, collector: Collector) -> list[dict[str, Any]] | None:
-    if "annotations" not in task:
-        lists = [value for value in task.values() if isinstance(value, list)]
-        choices = [{"choices": [task["choice"]]}] if isinstance(task.get("choice"), str) else []
-        regions = [item for items in lists for item in items if isinstance(item, dict)]
-        return regions + choices if task.get("annotation_id") else None
+def _is_image(value: Any) -> bool:
+    return isinstance(value, str) and suffix(_file_name(value)) in IMAGE_SUFFIXES
+
+
+def _image_name(data: _Fields) -> str:
+    return _file_name(next(filter(_is_image, data.values()), None) or data["image"])
+
+
+def _chosen_results(task: _Fields, where: str, collector: Collector) -> list[_Fields] | None:
     done = [annotation for annotation in task["annotations"] if not annotation.get("was_cancelled")]
     if len(done) > 1:
         message = f"has {len(done)} annotations; the ground truth, or else the last, is used"
@@ -66,8 +95,46 @@ def _chosen_results(task: dict[str, Any], where: str, collector: Collector) -> l
     return max(reversed(done), key=lambda annotation: bool(annotation.get("ground_truth")))["result"] if done else None
 
 
-def _shape(region: dict[str, Any]) -> Shape:
-    label = next((value[0] for key, value in region.items() if key.endswith("labels") and value), None)
+def _data_fields(tasks: list[_Fields]) -> set[str]:
+    """Return the fields of a JSON-MIN export that were imported with the images, such as a lot's number.
+
+    Label Studio writes them first, then `id`, then the answers. In another order, any field may be an answer.
+    """
+    images = {"image"} | {field for task in tasks for field, value in task.items() if _is_image(value)}
+    leading = {field for task in tasks if "id" in task for field in takewhile("id".__ne__, task)}
+    answers = {field for task in tasks for field in task} - leading - _BOOKKEEPING
+    return images | leading if answers and images & leading else images
+
+
+def _min_results(task: _Fields, data_fields: set[str]) -> list[_Fields] | None:
+    """Return a JSON-MIN task's answers as the full export has them. A single choice is written as bare text."""
+    if not task.get("annotation_id") or task.get("was_cancelled"):
+        return None
+    results = []
+    for field, value in task.items():
+        for answer in value if isinstance(value, list) else [value]:
+            is_shape = isinstance(answer, dict) and _GEOMETRY & answer.keys()
+            if is_shape or (field not in _BOOKKEEPING and field not in data_fields and answer not in (None, "")):
+                fields = {"choices": [answer]} if isinstance(answer, str) else answer
+                results.append({"from_name": field} | (fields if isinstance(fields, dict) else {}))
+    return results
+
+
+def _choices(region: _Fields) -> list[str]:
+    """Return what was chosen; of a path through a taxonomy, its end."""
+    choices = region.get("choices") or []
+    paths = region.get("taxonomy") or []
+    return [*([choices] if isinstance(choices, str) else choices), *(path[-1] for path in paths)]
+
+
+def _labels(region: _Fields) -> list[str]:
+    """Return a shape's classes, defects first. One that was drawn without a class may have it as a choice."""
+    labels = next((value for key, value in region.items() if key.endswith("labels") and value), None)
+    return sorted(map(str, labels or _choices(region)), key=lambda label: not is_defect_class(label))
+
+
+def _shape(region: _Fields) -> Shape:
+    label = next(iter(_labels(region)), None)
     width, height = int(region["original_width"]), int(region["original_height"])
     unit = np.array([width, height]) / 100
     if "rle" in region:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 
 from flawline.core import boxes
@@ -95,3 +96,12 @@ def mask_size(width: int, height: int) -> tuple[int, int]:
     if min(width, height) <= 0 or width * height > MAX_PIXELS:
         raise ValueError(f"a mask has the size {width}x{height}")
     return width, height
+
+
+def regions(label: Any, pixels: Array) -> list[Shape]:
+    """Return a shape for each connected region of an image's marked pixels."""
+    _, numbers, stats, _ = cv2.connectedComponentsWithStats(np.ascontiguousarray(pixels, np.uint8))
+    return [
+        bitmap(label, Bitmap.from_pixels(numbers[y : y + height, x : x + width] == number, x, y))
+        for number, (x, y, width, height, _) in enumerate(stats[1:].tolist(), 1)
+    ]

@@ -12,15 +12,15 @@ from flawline.core.errors import FlawlineError
 from flawline.datasets.formats import shapes
 from flawline.datasets.formats.collector import Collector
 from flawline.datasets.formats.documents import read_lines, read_yaml
-from flawline.datasets.formats.names import split_named, stem, suffix
+from flawline.datasets.formats.names import nearness, split_named, stem, suffix
 from flawline.datasets.formats.shapes import Shape
 from flawline.imaging.decode import IMAGE_SUFFIXES
 from flawline.imaging.headers import HeaderReader
 
 _NAME_FILES = {"classes.txt", "labels.txt", "_darknet.labels", "predefined_classes.txt"}
-_NOT_LABELS = ("readme", "licen", "notes", "requirements", "labelmap")
+_NOT_LABELS = ("readme", "license.", "licence.", "notes.", "requirements.", "labelmap.", "class_names.")
 _LIST_FILES = {"train.txt", "val.txt", "valid.txt", "validation.txt", "test.txt", "trainval.txt"}
-_CVAT_FOLDER = re.compile(r"obj_\w+_data")
+_CVAT_FOLDER = re.compile(r"obj_[^/\\]+_data")
 _UNKNOWN_SIZE = 1000, 1000
 """Stands in for the size of a missing image, so that its labels can still be counted."""
 
@@ -85,42 +85,53 @@ def _class_names(file: str, collector: Collector) -> dict[int, Any] | None:
     return {int(index): name for index, name in names.items()} if isinstance(names, dict) else dict(enumerate(names))
 
 
+def _is_cvat_settings(file: str) -> bool:
+    """Know the data.yaml of CVAT's Ultralytics exports: each subset names a list of its name, of data/images/..."""
+    if suffix(file) not in (".yaml", ".yml") or (document := read_yaml(file)).get("path") != ".":
+        return False
+    lists = [os.path.join(os.path.dirname(file), name) for key, name in document.items() if name == f"{key}.txt"]
+    lines = (line for listing in lists if os.path.isfile(listing) for line in read_lines(listing))
+    return any(line.startswith(("data/images/", "images/")) for line in lines)
+
+
 def read_yolo(labels: Sequence[str], settings: Sequence[str], collector: Collector, empty_is_good: bool) -> None:
     """Read label files, each with the class names in the settings file nearest to it."""
     namings: dict[str, dict[int, Any]] = {}
+    from_cvat = set()
     for file in sorted(settings, key=lambda file: suffix(file) not in (".yaml", ".yml")):
         with collector.reading(file):
             if names := _class_names(file, collector):
                 namings[file] = names
-    nearest: dict[str, dict[int, Any] | None] = {}
+                if _is_cvat_settings(file):
+                    from_cvat.add(file)
+    nearest: dict[str, str] = {}
     headers = HeaderReader()
     for file in labels:
         folder, _, name = file.rpartition(os.sep)
         if folder not in nearest:
-            nearest[folder] = namings[max(namings, key=partial(_nearness, folder))] if namings else None
+            nearest[folder] = max(namings, key=partial(nearness, folder), default="")
         with collector.reading(file):
             rows = [row for line in read_lines(file) if (row := _fields(line))]
             known = collector.finder.candidates(stem(name), file)
             if not known and not (namings and all(row[0].isdigit() for row in rows)):
                 if rows and rows[0][0].isdigit():
                     collector.report("missing image", file, "has no image of its name. Name their folder with --images")
+                elif rows:
+                    collector.unread.append(file)
                 continue
             image = known[0] if len(known) == 1 else collector.image(file, stem(name))
-            read = partial(_shape, names=nearest[folder], size=_size(headers, image) if rows else _UNKNOWN_SIZE)
+            size = _size(headers, image) if rows else _UNKNOWN_SIZE
+            read = partial(_shape, names=namings.get(nearest[folder]), size=size)
             # CVAT writes an empty file for an image whose shapes are not boxes, and for one that nobody opened.
-            doubtful = not rows and not empty_is_good and _CVAT_FOLDER.search(folder)
+            doubtful = not rows and not empty_is_good and (nearest[folder] in from_cvat or _CVAT_FOLDER.search(folder))
             if doubtful:
-                message = "is empty, but CVAT's YOLO export drops all shapes except boxes, so it counts as unlabelled. "
+                message = "is empty, but CVAT's YOLO exports drop lines and other shapes, so it counts as unlabelled. "
                 collector.report("unlabelled", file, message + "Export as CVAT XML, or pass --unlabelled-are-good")
             collector.add(
                 "YOLO", image, collector.shapes(file, rows, read), if_empty="unlabelled" if doubtful else "good"
             )
     if not namings and "YOLO" in collector.formats:
         collector.report("no class names", collector.root, "has no classes.txt or data.yaml, so classes are numbers")
-
-
-def _nearness(folder: str, file: str) -> tuple[int, int]:
-    return len(os.path.commonprefix([folder.split(os.sep), file.split(os.sep)[:-1]])), -file.count(os.sep)
 
 
 def _size(headers: HeaderReader, image: str) -> tuple[int, int]:
