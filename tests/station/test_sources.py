@@ -80,7 +80,7 @@ def test_a_lost_camera_drops_ready_and_is_connected_again(plate_file, tmp_path, 
     async def lose_it(line):
         async with running(line):
             wait_for(lambda: not line.not_ready())
-            line.grab.__self__.device.StopGrabbing()
+            line.grab.args[0].device.StopGrabbing()
             assert "is lost" in wait_for(line.not_ready)[0]
             wait_for(lambda: not line.not_ready())
             return line.grab()

@@ -92,7 +92,7 @@ def read_settings(path: Path | None, **given: object) -> StationSettings:
     try:
         document = parse_toml(read_settings_text(path), path) if path else {}
         settings = StationSettings.model_validate(
-            document | {key: own for key, own in given.items() if own is not None}
+            document | {key: value for key, value in given.items() if value is not None}
         )
     except ValidationError as error:
         raise FlawlineError(path or "serve", first_complaint(error), "See docs/station.md") from error
@@ -105,7 +105,11 @@ def read_settings(path: Path | None, **given: object) -> StationSettings:
         "recipes": tuple(map(placed, settings.recipes)),
     }
     if settings.folder:
-        changes["folder"] = settings.folder.model_copy(update={"path": placed(settings.folder.path)})
+        watched = placed(settings.folder.path)
+        if Path(watched).is_relative_to(Path(placed(settings.data_dir), "images")):
+            cause = f"[folder] watches {watched}, where the station stores its own images"
+            raise FlawlineError(path or "serve", cause, "Choose another path or another data_dir")
+        changes["folder"] = settings.folder.model_copy(update={"path": watched})
     if settings.video and isinstance(source := settings.video.source, str) and "://" not in source:
         changes["video"] = settings.video.model_copy(
             update={"source": int(source) if source.isdigit() else placed(source)}

@@ -1,33 +1,55 @@
-"""What every camera shares: staying connected, and turning frames into parts."""
+"""What every camera shares: staying connected, noticing a frozen picture, and turning frames into parts."""
 
+import logging
 import threading
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable
 from contextlib import closing
+from functools import partial
 from typing import Protocol
+
+import numpy as np
 
 from flawline.core.errors import FlawlineError
 from flawline.core.types import Image
 from flawline.station.line import Line, Part
-from flawline.station.sources.passing import Passing
+from flawline.station.sources.alarm import LossAlarm
+from flawline.station.sources.passing import Passing, Sighting
+
+logger = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 1.0
+FROZEN_FRAMES = 50
+"""A stream is frozen after this many repeats. Fewer are normal: encoders repeat frames of a still scene."""
+_BRIDGED_FRAMES = 2
+"""A passing part is still seen when no more than this many frames in a row are lost."""
+_MOST_ERRORS = 1000
+"""One loss is recorded as at most this many parts, in case a camera's counter has jumped."""
+_FROZEN = "the camera is frozen: it repeats its last picture bit for bit. Restart the camera"
 
 
 class FrameLost(FlawlineError):
-    """A frame is incomplete or was dropped, but the camera is still there."""
+    """`count` frames are incomplete or were dropped, but the camera is still there."""
+
+    def __init__(self, subject: object, cause: str, remedy: str, count: int = 1) -> None:
+        super().__init__(subject, cause, remedy)
+        self.count = count
 
 
 class Camera(Protocol):
     """Each method raises FlawlineError when the camera is lost."""
 
     live: bool
-    """False for a recording, which waits for the line, and raises EOFError at its end."""
+    """False for a recording, which waits for the line, and raises EOFError at its end.
+
+    That error has a message if frames were missing from the recording.
+    """
 
     def next_frame(self) -> Image | None:
-        """Return the next frame, or None if none came for a moment."""
+        """Return the next frame, or None if none came for a moment. Raises FrameLost in the place of lost ones."""
 
     def grab(self) -> Image:
-        """Return a frame that is taken after this call."""
+        """Return a frame that is taken after this call. Any thread may call it, also while another is in `idle`."""
 
     def idle(self) -> None:
         """Spend a moment between triggers, keeping the connection checked."""
@@ -35,37 +57,111 @@ class Camera(Protocol):
     def close(self) -> None: ...
 
 
+def checksum(frame: Image) -> int:
+    """Return a number that tells frames apart. A sensor's noise gives each exposure another."""
+    return zlib.crc32(np.ascontiguousarray(frame).data)
+
+
 def run_camera(line: Line, connect: Callable[[], Camera], trigger: str, source: str, stop: threading.Event) -> None:
     """Feed the line until `stop`, connecting again whenever the camera is lost; the line is not ready meanwhile."""
+    feed = _Feed(line, source, stop)
     while not stop.is_set():
         try:
             with closing(connect()) as camera:
-                line.grab = camera.grab if trigger == "software" else None
+                line.grab = partial(feed.grab, camera) if trigger == "software" else None
                 line.troubles.pop("camera", None)
-                if trigger == "software":
-                    while not stop.is_set():
-                        camera.idle()
-                else:
-                    _stream(line, camera, Passing() if trigger == "passing" else None, source, stop)
+                {"software": feed.await_triggers, "passing": feed.pick_parts}.get(trigger, feed.take_frames)(camera)
                 return
         except FlawlineError as error:
             line.grab, was_there = None, "camera" not in line.troubles
             line.troubles["camera"] = str(error)
+            if was_there:
+                logger.warning("%s", error)
             if was_there and trigger != "software":
                 line.submit(Part(f"parts may have passed unseen. {error}", source))
             stop.wait(_RETRY_SECONDS)
 
 
-def _stream(line: Line, camera: Camera, passing: Passing | None, source: str, stop: threading.Event) -> None:
-    while not stop.is_set():
+class _Feed:
+    """A camera's way into the line, for each kind of trigger. It remembers the last picture across connections."""
+
+    def __init__(self, line: Line, source: str, stop: threading.Event) -> None:
+        self._line, self._source, self._stop = line, source, stop
+        self._losses = LossAlarm(line, "frames")
+        self._counting = threading.Lock()
+        self._checksum: int | None = None
+        self._repeats = 0
+
+    def grab(self, camera: Camera) -> Image:
+        """Return a software trigger's frame. Raises FlawlineError if there is none, or if it is the last one again."""
         try:
-            frame = camera.next_frame()
-        except FrameLost as error:
-            line.submit(Part(str(error), source))
-            continue
-        except EOFError:
-            for last in passing.finish() if passing else ():
-                line.submit(Part(last, source), wait=True)
-            return
-        for picture in () if frame is None else passing.see(frame) if passing else [frame]:
-            line.submit(Part(picture, source), wait=not camera.live)
+            frame = camera.grab()
+        except FlawlineError as error:
+            self._losses.sound(str(error))
+            raise
+        if self._is_frozen(frame, repeats=1):
+            raise FlawlineError(
+                self._source, "is frozen: it gave the last trigger's picture again", "Restart the camera"
+            )
+        return frame
+
+    def await_triggers(self, camera: Camera) -> None:
+        while self._runs():
+            camera.idle()
+
+    def take_frames(self, camera: Camera) -> None:
+        """Each frame of a camera with a hardware trigger is a part, and so is each frame that it loses."""
+        while self._runs():
+            try:
+                if (frame := camera.next_frame()) is not None:
+                    self._submit(camera, [_FROZEN if self._is_frozen(frame, repeats=1) else frame])
+            except FrameLost as error:
+                self._submit(camera, [str(error)] * min(error.count, _MOST_ERRORS))
+            except EOFError:
+                return
+
+    def pick_parts(self, camera: Camera) -> None:
+        """Submit one picture of each part that passes a free-running camera."""
+        passing, lost = Passing(), 0
+        try:
+            while self._runs():
+                try:
+                    frame = camera.next_frame()
+                except FrameLost as error:
+                    self._losses.sound(str(error))
+                    if lost <= _BRIDGED_FRAMES < lost + error.count:
+                        self._submit(camera, [f"parts may have passed unseen. {error}"])
+                    lost += error.count
+                    continue
+                if frame is not None:
+                    self._is_frozen(frame, repeats=FROZEN_FRAMES)
+                    self._submit(camera, passing.see(frame, elapsed=1 + lost))
+                    lost = 0
+        except EOFError as end:
+            if end.args:
+                self._losses.sound(str(end))
+        finally:
+            self._submit(camera, passing.finish())
+
+    def _runs(self) -> bool:
+        self._losses.expire()
+        return not self._stop.is_set()
+
+    def _is_frozen(self, frame: Image, repeats: int) -> bool:
+        """Count a frame, and keep an alarm up while the same one has come again `repeats` times or more."""
+        latest = checksum(frame)
+        with self._counting:
+            self._repeats = self._repeats + 1 if latest == self._checksum else 0
+            self._checksum = latest
+            if self._repeats == repeats:
+                logger.warning("%s", _FROZEN)
+                self._line.warnings["frozen"] = _FROZEN
+            elif not self._repeats:
+                self._line.warnings.pop("frozen", None)
+            return self._repeats >= repeats
+
+    def _submit(self, camera: Camera, sightings: Iterable[Sighting]) -> None:
+        for sighting in sightings:
+            if isinstance(sighting, str) and sighting != _FROZEN:
+                self._losses.sound(sighting)
+            self._line.submit(Part(sighting, self._source), wait=not camera.live)

@@ -1,0 +1,29 @@
+"""An alarm for something that a source has lost."""
+
+import logging
+import time
+
+from flawline.station.line import Line
+
+logger = logging.getLogger(__name__)
+
+_STANDS_SECONDS = 60.0
+"""A loss is over in a moment, so its alarm stands long enough for an operator or a poller to see it."""
+
+
+class LossAlarm:
+    """One entry of the line's warnings: parts are still inspected while it stands."""
+
+    def __init__(self, line: Line, who: str) -> None:
+        self._warnings, self._who, self._until = line.warnings, who, 0.0
+
+    def sound(self, loss: str) -> None:
+        """Log a loss, and raise the alarm for a minute from now."""
+        logger.warning("%s", loss)
+        self._until = time.monotonic() + _STANDS_SECONDS
+        self._warnings[self._who] = loss
+
+    def expire(self) -> None:
+        """Clear the alarm if it has stood for its time."""
+        if time.monotonic() > self._until:
+            self._warnings.pop(self._who, None)
