@@ -74,6 +74,10 @@ def test_a_part_too_fast_to_be_seen_whole_is_an_error():
     assert set(parts_in(row_at([0, 110, 410, 710], 0, 1))) == {"error"}
 
 
+def test_a_belt_so_fast_that_it_looks_like_a_slower_one_is_an_error():
+    assert "error" in parts_in(row_at(range(-10, 2000, 280), 400, 4))
+
+
 def test_a_part_wider_than_the_belt_in_view_gets_a_picture():
     plank = np.array([(-40, -200), (40, -200), (40, 200), (-40, 200)])
     assert parts_in(row(20, 120, 2, outline=plank)) == [f"{81 * HEIGHT} px"] * 2

@@ -1,9 +1,9 @@
 """What every camera shares: staying connected, noticing a frozen picture, and turning frames into parts."""
 
-import logging
 import threading
 import zlib
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
 from typing import Protocol
@@ -12,11 +12,9 @@ import numpy as np
 
 from flawline.core.errors import FlawlineError
 from flawline.core.types import Image
-from flawline.station.line import Line, Part
+from flawline.station.line import Answer, Line, Part
 from flawline.station.sources.alarm import LossAlarm
 from flawline.station.sources.passing import Passing, Sighting
-
-logger = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 1.0
 FROZEN_FRAMES = 50
@@ -75,8 +73,6 @@ def run_camera(line: Line, connect: Callable[[], Camera], trigger: str, source: 
         except FlawlineError as error:
             line.grab, was_there = None, "camera" not in line.troubles
             line.troubles["camera"] = str(error)
-            if was_there:
-                logger.warning("%s", error)
             if was_there and trigger != "software":
                 line.submit(Part(f"parts may have passed unseen. {error}", source))
             stop.wait(_RETRY_SECONDS)
@@ -135,13 +131,20 @@ class _Feed:
                     continue
                 if frame is not None:
                     self._is_frozen(frame, repeats=FROZEN_FRAMES)
-                    self._submit(camera, passing.see(frame, elapsed=1 + lost))
+                    for answer in self._submit(camera, passing.see(frame, elapsed=1 + lost)):
+                        answer.add_done_callback(self._check_is_single)
                     lost = 0
         except EOFError as end:
             if end.args:
                 self._losses.sound(str(end))
         finally:
             self._submit(camera, passing.finish())
+
+    def _check_is_single(self, answer: Future[Answer]) -> None:
+        """Parts that touch look like one object. Only the model can tell that it was several."""
+        found = len(answer.result()["parts"])
+        if found > max(1, self._line.recipe.judge.rules.min_parts):
+            self._losses.sound(f"{found} parts lay too close to be told apart, and share one verdict")
 
     def _runs(self) -> bool:
         self._losses.expire()
@@ -154,14 +157,15 @@ class _Feed:
             self._repeats = self._repeats + 1 if latest == self._checksum else 0
             self._checksum = latest
             if self._repeats == repeats:
-                logger.warning("%s", _FROZEN)
                 self._line.warnings["frozen"] = _FROZEN
             elif not self._repeats:
                 self._line.warnings.pop("frozen", None)
             return self._repeats >= repeats
 
-    def _submit(self, camera: Camera, sightings: Iterable[Sighting]) -> None:
+    def _submit(self, camera: Camera, sightings: Iterable[Sighting]) -> list[Future[Answer]]:
+        answers = []
         for sighting in sightings:
             if isinstance(sighting, str) and sighting != _FROZEN:
                 self._losses.sound(sighting)
-            self._line.submit(Part(sighting, self._source), wait=not camera.live)
+            answers.append(self._line.submit(Part(sighting, self._source), wait=not camera.live))
+        return answers

@@ -1,7 +1,6 @@
 """A watched folder."""
 
 import hashlib
-import logging
 import os
 import threading
 import time
@@ -20,8 +19,6 @@ from flawline.imaging.decode import LISTED_SUFFIXES, decode_image, read_encoded
 from flawline.station.config import FolderSettings
 from flawline.station.line import Answer, Line, Part
 from flawline.station.sources.alarm import LossAlarm
-
-logger = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.05
 _PATIENCE = 20
@@ -105,7 +102,7 @@ class _Watcher:
         for version in reversed(arrived):  # The newest are the likeliest to be overwritten.
             if version.stamp.size <= room:
                 with suppress(FlawlineError, OSError):
-                    version.content = _read(version)
+                    version.content = read_encoded(version.file)
                     room -= version.stamp.size
         return arrived
 
@@ -177,7 +174,6 @@ class _Watcher:
             content, key = content or str(error), f"{version.file!a} {version.stamp.modified_ns} unreadable"
             if self._line.records.has(key):
                 return None
-            logger.warning("%s", error)
         if version.gone and not version.rested:
             content, pixels = f"{name} was overwritten or removed before it was known to be complete", None
         return Part(content, "folder", name, os.path.splitext(os.path.basename(name))[0], key, pixels=pixels)

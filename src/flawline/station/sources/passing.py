@@ -32,6 +32,7 @@ _ALONG_TRAVEL = 0.3
 """Parts come and go through the borders of an axis that has this share of the belt's speed."""
 
 _NEVER_WHOLE = "something passed that was never wholly in view: parts touch, are too long, or move too fast"
+_TOO_FAST = "parts move too far between frames to be told apart, so some may have passed unseen"
 _TANGLED = "parts ran into each other and cannot be told apart"
 _NOT_EMPTY = "the belt was not empty at the start, so a part may have passed unseen"
 
@@ -182,19 +183,32 @@ class Passing:
         track.age, track.peak_area = track.age + 1, max(track.peak_area, area)
         if track.reported or area < _LEAST_PART_CELLS:
             return
-        if borders(track.cells) & self._gates():
+        if track.age == 2 and self._came_from_nowhere(track):
+            self._doubts.append(_TOO_FAST)
+        off_centre = float(np.linalg.norm(_from_centre(track.cells)))
+        if track.best and off_centre > track.best.off_centre + _MOVED_CELLS:
+            self._report(track)
+        elif borders(track.cells) & self._gates():
             track.travelled += 0.0 if self._shift is None else float(np.linalg.norm(self._shift))
             # A row of touching parts may never end, so each stretch of it is told.
             if track.travelled > 2 * max(track.cells.shape):
                 track.travelled = 0.0
                 self._doubts.append(_NEVER_WHOLE)
-            return
-        track.whole_area = area
-        off_centre = float(np.linalg.norm(_from_centre(track.cells)))
-        if track.best is None or off_centre < track.best.off_centre - _CLOSER_CELLS:
-            track.best = _View(frame, self._frames, track.cells, covered & ~track.cells, off_centre)
-        elif off_centre > track.best.off_centre + _MOVED_CELLS or self._frames - track.best.number >= _STILL_FRAMES:
-            self._report(track)
+        else:
+            track.whole_area = area
+            if track.best is None or off_centre < track.best.off_centre - _CLOSER_CELLS:
+                track.best = _View(frame, self._frames, track.cells, covered & ~track.cells, off_centre)
+            elif self._frames - track.best.number >= _STILL_FRAMES:
+                self._report(track)
+
+    def _came_from_nowhere(self, track: _Track) -> bool:
+        """Return whether a part seems to leap at a speed at which it would have been seen a frame sooner.
+
+        Then the belt is faster than it looks, and one part has been taken for the next.
+        """
+        if self._speed is None or _overlap(track.first_cells, track.cells):
+            return False
+        return bool(shifted(track.first_cells, -self._speed).sum() > FRAGMENT_SHARE * track.first_cells.sum())
 
     def _gates(self) -> set[str]:
         """Return the borders through which parts come and go. A part may overhang the others."""
