@@ -114,6 +114,7 @@ def cvat_yolo(listed):
         (labelme({}) | studio_min(quality="bad"), "defective", "labelled twice"),
         ({"t.csv": "ImageId,EncodedPixels\na.png,\n"}, "good", None),
         ({"t.csv": "ImageId,EncodedPixels\na.png,19999 5\n"}, "defective", "lost label"),
+        ({"t.csv": "ImageId,ClassId,EncodedPixels\na.png,1,\na.png,2"}, "defective", "lost label"),
     ],
 )
 def test_an_image_without_a_box_is_good_only_if_its_labels_say_so(tmp_path, files, status, problem):

@@ -4,7 +4,7 @@ import csv
 import json
 import os
 import re
-from itertools import dropwhile, zip_longest
+from itertools import dropwhile
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
@@ -46,6 +46,7 @@ def read_table(path: str) -> list[dict[str, str]]:
     """Return a CSV file's rows by their headings, which are in lower case and without spaces or underscores.
 
     Cells are parted by commas, semicolons or tabs. Empty rows, and titles above the headings, are passed over.
+    A row that is cut short lacks its last headings.
     """
     lines = read_lines(path)
     delimiter = max(",;\t", key=lambda mark: sum(mark in line for line in lines))
@@ -53,7 +54,7 @@ def read_table(path: str) -> list[dict[str, str]]:
     rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
     headings, *body = [*dropwhile(lambda row: sum(map(bool, row)) < 2, filter(any, rows))] or [[]]
     keys = [re.sub(r"[ _]", "", heading.casefold()) for heading in headings]
-    return [dict(zip_longest(keys, row, fillvalue="")) for row in body if row != headings]
+    return [dict(zip(keys, row, strict=False)) for row in body if row != headings]
 
 
 def read_json(path: str) -> Any:

@@ -23,7 +23,7 @@ _IMAGE = ("filename", "imageid", "image", "imagename", "imagepath", "img", "file
 _CLASS = ("class", "classname", "label", "classid", "category", "categoryid")
 _RUNS = ("encodedpixels", "rle", "rlemask", "maskrle")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_NO_RUNS = ("", "-1", "nan")
+_NO_RUNS = ("", "-1", "nan", "NaN")
 
 type _Row = dict[str, str]
 
@@ -43,16 +43,16 @@ def read_label_table(file: str, collector: Collector) -> None:
         # A table that is named for an image is more likely its measurements than its labels, so that is not doubted.
         collector.problems.append(Problem.of("unreadable labels", error))
         rows = []
-    first = rows[0] if rows else {}
-    image_column, runs_column = _column(first, _IMAGE), _column(first, _RUNS)
+    fullest: _Row = max(rows, key=len, default={})
+    image_column, runs_column = _column(fullest, _IMAGE), _column(fullest, _RUNS)
     # A competition's sample submission has the columns of its labels, filled with nothing true.
     is_submission = "submission" in os.path.basename(file).lower()
-    if not image_column or not (runs_column or first.keys() >= {*_CORNERS}) or is_submission:
+    if not image_column or not (runs_column or fullest.keys() >= {*_CORNERS}) or is_submission:
         collector.unread.append(file)
         return
     rows_by_image = defaultdict(list)
     for row in rows:
-        name = row[image_column]
+        name = row.get(image_column, "")
         if image_column == _IMAGE_AND_CLASS:
             name, _, row["class"] = name.rpartition("_")
         rows_by_image[name].append(row)
@@ -61,12 +61,12 @@ def read_label_table(file: str, collector: Collector) -> None:
         image, where = collector.image(file, name), f"{name} in {file}"
         found: list[Shape | None] = []
         if runs_column:
-            drawn = [row for row in image_rows if row[runs_column].lower() not in _NO_RUNS]
+            drawn = [row for row in image_rows if row.get(runs_column) not in _NO_RUNS]
             read = partial(_regions, column=runs_column, image=image, headers=headers)
             for regions in collector.shapes(where, drawn, read):
                 found += [None] if regions is None else regions
         else:
-            drawn = [row for row in image_rows if any(row[corner] for corner in _CORNERS)]
+            drawn = [row for row in image_rows if any(row.get(corner) != "" for corner in _CORNERS)]
             found = collector.shapes(where, drawn, _box)
         # Masks have a blank row for each class that is absent; among boxes, a class with no box is a verdict.
         tags = [] if runs_column or drawn else list(filter(None, map(_class_of, image_rows)))
