@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import flawline
+from flawline.reports.table import csv_header
 
 resource = pytest.importorskip("resource")
 COMMAND = [sys.executable, "-m", "flawline"]
@@ -27,13 +28,13 @@ def contents(folder):
 
 def test_ctrl_c_in_a_batch_leaves_the_earlier_table_and_no_draft(plate_file, plate_lot, tmp_path):
     (out := tmp_path / "out").mkdir()
-    (out / "lot.csv").write_text("earlier")
+    (out / "lot.csv").write_bytes(earlier := f"{csv_header()}earlier".encode())
     words = ["inspect", plate_file, *[plate_lot / "1.png"] * 3000, "--csv", out / "lot.csv"]
     with subprocess.Popen([*COMMAND, *words], stdout=subprocess.PIPE, **INTERRUPTIBLE) as process:
         assert process.stdout.readline().startswith("ok")
         process.send_signal(signal.SIGINT)
         errors = process.communicate(timeout=60)[1]
-    assert (process.returncode, contents(out)) == (2, {Path("lot.csv"): b"earlier"}) and "Traceback" not in errors
+    assert (process.returncode, contents(out)) == (2, {Path("lot.csv"): earlier}) and "Traceback" not in errors
 
 
 def test_ctrl_c_in_training_leaves_the_earlier_model(ceramic, plate_file, tmp_path):

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from flawline import Defects, FlawlineError
+from flawline.core.boxes import turned
 from flawline.imaging.measure import measured, sizes_of
 from flawline.imaging.scale import Scale, calibrate
 from flawline.samples.drawing import circle, fill, photograph, stroke, wandering_line
@@ -84,3 +85,23 @@ def test_specks_above_a_bent_crack_do_not_keep_it_from_being_measured():
     cover[140, 4:250:8] = cover[150:153, 10:290] = cover[150:290, 287:290] = 1
     lines, _, _ = sizes_of(cover)
     assert max(np.hypot(*np.diff(line, axis=0).T).sum() for line in lines) == pytest.approx(417, rel=0.02)
+
+
+@pytest.mark.parametrize("bend", [0, -0.06, -0.25])
+@pytest.mark.parametrize("square", [12, 30, 58])
+def test_a_board_gives_right_sizes_in_the_corner_of_the_view_or_is_refused(square, bend):
+    rays = (np.indices((960, 1280))[::-1].T - (639.5, 479.5)).transpose(1, 0, 2) / 1280
+    # Each pixel's place on the board, whose squares are `square` pixels and as many millimetres wide.
+    place = turned(640 * rays * (1 - bend * np.square(rays).sum(2, keepdims=True)), 0.06)
+    cells = np.floor(place / square + (5, 3.5))
+    dark = ((cells >= 0) & (cells < (10, 7))).all(2) & (cells.sum(2) % 2 == 0)
+    view = cv2.resize(dark.astype(np.float32), (640, 480), interpolation=cv2.INTER_AREA)
+    try:
+        scale, _ = calibrate(photograph(np.random.default_rng(0), 200 - 160 * view, 2), square)
+    except FlawlineError as error:
+        assert "too little to give sizes" in error.cause and square < 58 and (square, bend) != (30, 0)
+    else:
+        true_mm = np.linalg.norm(place[40:42, 60:62].mean((0, 1)) - place[:2, :2].mean((0, 1)))
+        assert np.linalg.norm(np.diff(scale.to_mm(np.array([(0, 0), (30, 20)])), axis=0)) == pytest.approx(
+            true_mm, rel=0.03
+        )

@@ -13,8 +13,9 @@ from flawline.core.decide import decide
 from flawline.core.records import from_record, to_record
 from flawline.core.rules import Limit, Rules
 from flawline.imaging.decode import write_image
-from flawline.recipes.recipe import _combined
-from flawline.recipes.zones import Zone, with_zones
+from flawline.recipes.combine import combined
+from flawline.recipes.coverage import coverage_faults
+from flawline.recipes.zones import Zone, ZoneLayout
 from flawline.samples.ceramic import render_ceramic
 from flawline.samples.drawing import circle, fill, photograph
 from flawline.samples.metal import HOLES
@@ -81,7 +82,7 @@ def test_a_plain_defect_does_not_swallow_its_faint_neighbour(plate_model, plates
 
 def test_an_edge_band_is_found_in_the_frame(plates):
     found = Defects([(192, 200, 198, 206), (300, 230, 306, 236)], ["chip"] * 2)
-    zones = with_zones(found, [Zone(name="rim", edge_band_px=15)], plates((319.5, 239.5, 0)), (), None).zones
+    zones = ZoneLayout([Zone(name="rim", edge_band_px=15)], plates((319.5, 239.5, 0)), (), None).applied_to(found).zones
     assert zones.tolist() == [{"rim": 1}, {"rim": 0}]
 
 
@@ -151,6 +152,7 @@ def test_a_gauge_out_of_tolerance_or_without_its_feature_rejects(recipe, plates)
         ('[[limit]]\nclass = "surface mark"', "sets nothing"),
         ("[scale]\nmm_per_px = 0.1", "image_size"),
         (SCALE + GAUGES.replace("[402, 282]", "[300, 240]"), "no round hole"),
+        (SCALE + GAUGES.replace("[450, 260]", "[280, 160]"), "90 degrees from parallel"),
         ("format = 2", "Upgrade"),
     ],
 )
@@ -195,7 +197,7 @@ def test_the_starter_judges_as_its_model_does_and_loads_with_every_line_in_use(c
 def test_a_named_defect_absorbs_its_double_but_not_a_crack_through_it():
     named = Defects([(50, 50, 60, 60)], ["pinhole"], [0.6])
     others = Defects([(49, 49, 61, 61), (0, 45, 200, 65)], ["anomaly"] * 2, [0.9, 0.7])
-    merged = _combined(named, others, Rules())
+    merged = combined([named, others], Rules())
     assert (merged.labels.tolist(), merged.scores.tolist()) == (["pinhole", "anomaly"], [0.9, 0.7])
 
 
@@ -225,3 +227,48 @@ def test_a_class_may_have_its_own_threshold_and_an_unmeasured_defect_breaks_a_si
     rules = Rules(limits=(Limit(**{"class": "crack"}, min_score=0.2), Limit(**{"class": "spot"}, min_score=0.8)))
     assert decide(found, (), rules).defects.labels.tolist() == ["crack"]
     assert decide(found, (), Rules(limits=(Limit(max_area_px=999),))).reasons == ("spot of unknown size, over 999",)
+
+
+def zone(shape, ignore, more=""):
+    return f'[[zone]]\nname = "z"\n{shape}\nignore = "{ignore}"\n{more}\n'
+
+
+@pytest.mark.parametrize(
+    ("zones", "cause"),
+    [
+        (zone("rect = [1000, 1000, 50, 50]", "outside"), "lies off the part"),
+        (zone("rect = [10, 10, 50, 50]", "outside"), "lies off the part"),
+        (zone("rect = [0.1, 0.1, 0.8, 0.8]", "outside", "fixed = true"), "is empty"),
+        (zone("polygon = [[200, 200], [300, 250], [400, 300]]", "outside"), "is empty"),
+        (zone("rect = [10, 10, 50, 50]", "outside", "fixed = true"), "nothing of the part at 330, 240"),
+        (zone("rect = [180, 150, 280, 180]", "inside"), "nothing of the part"),
+        (zone("edge_band_px = 150", "inside"), "nothing of the part"),
+        (zone("circle = [320, 240, 20]", "outside") + zone("circle = [320, 240, 30]", "inside"), "nothing of the part"),
+        (
+            zone("circle = [320, 240, 20]", "outside") + zone("rect = [900, 0, 9, 9]", "outside", "fixed = true"),
+            "640x480",
+        ),
+    ],
+)
+def test_zones_that_leave_nothing_to_inspect_give_an_error(recipe, plates, zones, cause):
+    result = recipe(zones).inspect(pierced(plates, angle=0))
+    assert result.verdict == "error" and cause in result.reasons[0]
+
+
+@pytest.mark.parametrize("shape", ["rect = [300, 240, 5, 5]", "rect = [0, 0, 9999, 9999]", "edge_band_px = 4"])
+def test_a_tiny_huge_or_thin_zone_still_inspects(recipe, plates, shape):
+    assert recipe(zone(shape, "outside")).inspect(pierced(plates)).verdict == "ok"
+
+
+def test_a_zone_outside_the_taught_region_leaves_nothing():
+    region = np.zeros((100, 200), np.uint8)
+    region[:, :100] = 1
+    layouts = (ZoneLayout([Zone(name="z", rect=(x, 0, 50, 50), ignore="outside")], region, (), None) for x in (20, 120))
+    assert [len(coverage_faults(layout, (200, 100), region)) for layout in layouts] == [0, 1]
+
+
+@pytest.mark.parametrize(("columns", "rows"), [(6, 6), (5, 1), (2, 1)])
+def test_pits_that_lie_close_together_are_each_counted(recipe, plates, columns, rows):
+    pits = [(-40 + 7 * x, -15 + 7 * y, 1.6) for x in range(columns) for y in range(rows)]
+    result = recipe("[[limit]]\nmax_count = 2").inspect(pierced(plates, *pits))
+    assert result.reasons == ((f"defect x{len(pits)}, over 2",) if len(pits) > 2 else ())

@@ -1,38 +1,68 @@
 """The results of a batch so far, from which an interrupted one goes on."""
 
+import hashlib
 import json
 import os
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from flawline.batch.workers import Job
 from flawline.core.errors import FlawlineError
-from flawline.core.files import write_file
+from flawline.core.files import atomic_file, write_file
 from flawline.core.inspection import Inspection
 from flawline.core.records import from_record, to_record
 from flawline.core.rules import Rules
+from flawline.imaging.decode import read_encoded
 
-FORMAT = 1
+FORMAT = 2
+type Stamp = tuple[str, ...]
 
 
-def _stamp(image: str) -> list[object]:
-    """An image that was changed since is inspected again."""
+def stamp_of(job: Job) -> Stamp | None:
+    """Return an image's full path and the SHA-256 of its bytes and its twin's, or None if either cannot be read.
+
+    A size and a time would not do: every BMP from one camera has the same size, and copying tools keep the time.
+    """
     try:
-        facts = os.stat(image)
-    except OSError, ValueError:
-        return [image]
-    return [os.path.abspath(image), facts.st_size, facts.st_mtime_ns]
+        digests = [hashlib.sha256(read_encoded(path)).hexdigest() for path in job if path is not None]
+    except FlawlineError, OSError:
+        return None
+    return os.path.abspath(job.image), *digests
+
+
+def _line(content: object) -> bytes:
+    return json.dumps(content).encode() + b"\n"
+
+
+def _from_format_1(lines: Iterable[bytes], last_written_ns: int) -> Iterator[bytes]:
+    """Yield anew the entries, stamped with a size and a time, whose files have not been touched since the journal."""
+    for line in lines:
+        with suppress(ValueError, TypeError, OSError):
+            (image, size, modified_ns), record = json.loads(line)
+            facts = os.stat(image)
+            untouched = (facts.st_size, facts.st_mtime_ns) == (
+                size,
+                modified_ns,
+            ) and facts.st_ctime_ns <= last_written_ns
+            if untouched and (stamp := stamp_of(Job(image, None))):
+                yield _line([stamp, record])
 
 
 class Journal:
-    """A file of JSON lines: what the batch is run with, and then a stamp and a record for each image."""
+    """A file of JSON lines: what the batch is run with, and then a stamp and a record for each image.
+
+    Raises FlawlineError if the file holds anything else, or a journal that was run with something else.
+    """
 
     def __init__(self, path: Path, run_with: str, rules: Rules) -> None:
         self._path, self._rules = path, rules
-        self._places: dict[int, int] = {}
-        heading = json.dumps({"journal": FORMAT, "run_with": run_with}).encode() + b"\n"
-        if not path.exists():
-            write_file(path, heading)
+        self._places: dict[Stamp, int] = {}
+        heading = _line({"journal": FORMAT, "run_with": run_with})
         try:
+            if not path.exists():
+                write_file(path, heading)
+            self._migrate(_line({"journal": 1, "run_with": run_with}), heading)
             self._file = path.open("r+b")
         except OSError as error:
             raise FlawlineError(
@@ -48,26 +78,45 @@ class Journal:
             # A line that a crash cut short is written over.
             if line.endswith(b"\n"):
                 with suppress(ValueError, LookupError, TypeError):
-                    self._places[hash(tuple(json.loads(line)[0]))] = end
+                    self._places[tuple(json.loads(line)[0])] = end
                 end += len(line)
         self._file.truncate(end)
+        self._images = {stamp[0] for stamp in self._places if stamp}
 
-    def holds(self, image: str) -> bool:
-        return hash(tuple(_stamp(image))) in self._places
+    def _migrate(self, old_heading: bytes, heading: bytes) -> None:
+        with self._path.open("rb") as old:
+            if old.readline(len(old_heading)) != old_heading:
+                return
+            entries = list(_from_format_1(old, self._path.stat().st_mtime_ns))
+        with atomic_file(self._path) as file:
+            file.writelines([heading, *entries])
 
-    def result(self, image: str) -> Inspection:
-        self._file.seek(self._places[hash(tuple(_stamp(image)))])
+    def find(self, job: Job) -> Stamp | None:
+        """Return the stamp under which the journal holds a result for a job's files as they are now, if it does."""
+        stamp = stamp_of(job) if os.path.abspath(job.image) in self._images else None
+        return stamp if stamp in self._places else None
+
+    def result(self, stamp: Stamp) -> Inspection:
+        """Return the result under a stamp that `find` gave."""
+        self._file.seek(self._places[stamp])
         return from_record(json.loads(self._file.readline())[1], self._rules)
 
-    def add(self, result: Inspection) -> None:
-        """Errors are not kept, so that they are tried again."""
-        if result.image and result.verdict != "error":
-            try:
-                self._file.seek(0, os.SEEK_END)
-                self._file.write(json.dumps([_stamp(result.image), to_record(result)]).encode() + b"\n")
-                self._file.flush()
-            except OSError as error:
-                raise FlawlineError(self._path, f"cannot be written ({error.strerror})", "Free some space") from error
+    def add(self, job: Job, before: Stamp | None, result: Inspection) -> None:
+        """Keep a result, given the job's stamp from `before` it was inspected.
+
+        Errors are not kept, so that they are tried again. Nor is the result of a file that changed meanwhile.
+        """
+        record = to_record(result)
+        if result.verdict == "error" or before is None or stamp_of(job) != before:
+            return
+        if from_record(record, self._rules).verdict != result.verdict:
+            return  # The record lacks something that the verdict was made from.
+        try:
+            self._file.seek(0, os.SEEK_END)
+            self._file.write(_line([before, record]))
+            self._file.flush()
+        except OSError as error:
+            raise FlawlineError(self._path, f"cannot be written ({error.strerror})", "Free some space") from error
 
     def close(self) -> None:
         with suppress(OSError):

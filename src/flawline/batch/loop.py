@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from copy import replace
 from functools import partial
 
-from flawline.batch.journal import Journal
+from flawline.batch.journal import Journal, Stamp, stamp_of
 from flawline.batch.workers import Job, Workers, local_workers
 from flawline.core.decide import not_inspected
 from flawline.core.extras import require_extra
@@ -61,8 +61,17 @@ def inspect_images(
     Results that a `journal` already holds are not made again. `scheduler` is the address of a Dask cluster.
     """
     twins = None if reference is None else Twins(reference)
-    names = [os.fspath(image) for image in images]
-    known = [bool(journal and journal.holds(name)) for name in names]
+    jobs = [Job(os.fspath(image), twins.of(image) if twins else None) for image in images]
+    known = [journal.find(job) if journal else None for job in jobs]
+    stamps_before: deque[Stamp | None] = deque()
+
+    def jobs_to_do() -> Iterator[Job]:
+        for job, stamp in zip(jobs, known, strict=True):
+            if stamp is None:
+                if journal:
+                    stamps_before.append(stamp_of(job))
+                yield job
+
     with ExitStack() as stack:
         if scheduler:
             require_extra("cluster", "--scheduler")
@@ -70,17 +79,14 @@ def inspect_images(
 
             workers = stack.enter_context(cluster_workers(model, scheduler))
         else:
-            workers = stack.enter_context(local_workers(model, known.count(False)))
-        jobs = (
-            Job(name, twins.of(name) if twins else None) for name, done in zip(names, known, strict=True) if not done
-        )
-        results = _outcomes(workers, jobs)
+            workers = stack.enter_context(local_workers(model, known.count(None)))
+        results = _outcomes(workers, jobs_to_do())
         stack.callback(results.close)
-        for count, (name, done) in enumerate(zip(names, known, strict=True), 1):
-            made = journal.result(name) if journal and done else next(results)
-            result = failure(name, made) if isinstance(made, BaseException) else made
-            result = replace(result, image=name, picture=partial(read_picture, name) if result.size else None)
-            if journal and not done:
-                journal.add(result)
-            progress.advance("Inspecting", count / len(names))
+        for count, (job, stamp) in enumerate(zip(jobs, known, strict=True), 1):
+            made = journal.result(stamp) if journal and stamp else next(results)
+            result = failure(job.image, made) if isinstance(made, BaseException) else made
+            result = replace(result, image=job.image, picture=partial(read_picture, job.image) if result.size else None)
+            if journal and not stamp:
+                journal.add(job, stamps_before.popleft(), result)
+            progress.advance("Inspecting", count / len(jobs))
             yield result

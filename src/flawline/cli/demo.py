@@ -1,6 +1,9 @@
 """The `demo` command."""
 
+import hashlib
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +15,7 @@ from flawline.cli.serve import Port
 from flawline.cli.terminal import Log, progress_shown, say
 from flawline.core.errors import FlawlineError
 from flawline.core.extras import require_extra
+from flawline.core.files import numbered, write_file
 
 if TYPE_CHECKING:
     from flawline.core.progress import Progress
@@ -31,13 +35,12 @@ def demo(
     port: Port = None,
 ) -> None:
     """Render sample parts, learn from them, inspect others, and write reports."""
-    from flawline.core.files import write_file
-
     if folder.is_dir() and any(folder.iterdir()) and not (folder / _MARK).exists():
         raise FlawlineError(folder, "holds other files", "Name a new folder for the demo")
-    write_file(folder / _MARK, "Each demo replaces the folders brackets and ceramic here.\n")
+    write_file(folder / _MARK, "A demo replaces its folders here, unless something in them was changed or added.\n")
     with progress_shown() as progress:
-        _teach_brackets(folder / "brackets", progress)
+        with _renewed(folder / "brackets") as brackets:
+            _teach_brackets(brackets, progress)
         if not serve:
             return _train_on_ceramic(folder / "ceramic", minutes, weights, progress)
     require_extra("station", "--serve")
@@ -46,11 +49,34 @@ def demo(
     from flawline.station.sources.conveyor import Conveyor
 
     app.serve(
-        folder / "brackets" / "model.flaw",
+        brackets / "model.flaw",
         read_settings(None, port=port, data_dir=str(folder / "station")),
         Log(),
         Conveyor,
     )
+
+
+def _fingerprint(folder: Path) -> bytes:
+    """Return a hash of the names and contents of a folder's files."""
+    digest = hashlib.sha256()
+    for file in sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / _MARK):
+        digest.update(bytes(file.relative_to(folder)) + file.read_bytes())
+    return digest.hexdigest().encode()
+
+
+@contextmanager
+def _renewed(wanted: Path) -> Iterator[Path]:
+    """Yield an empty folder to fill: `wanted`, or a numbered namesake if the user has put or changed anything there."""
+
+    def as_demo_left_it(folder: Path) -> bool:
+        return (folder / _MARK).is_file() and (folder / _MARK).read_bytes() == _fingerprint(folder)
+
+    folder = next(path for path in numbered(wanted) if not path.exists() or as_demo_left_it(path))
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        yield folder
+    finally:
+        write_file(folder / _MARK, _fingerprint(folder))
 
 
 def _teach_brackets(folder: Path, progress: Progress) -> None:
@@ -58,13 +84,12 @@ def _teach_brackets(folder: Path, progress: Progress) -> None:
     from flawline.samples.sets import write_bracket_set
 
     say("Rendering brushed metal brackets, and teaching from ten good ones. The first run also compiles some loops.")
-    shutil.rmtree(folder, ignore_errors=True)
     write_bracket_set(folder)
     teach(folder / "teach", progress=progress).save(folder / "model.flaw")
     _show(folder, "Rendered brackets", progress)
 
 
-def _train_on_ceramic(folder: Path, minutes: float, weights: str | None, progress: Progress) -> None:
+def _train_on_ceramic(wanted: Path, minutes: float, weights: str | None, progress: Progress) -> None:
     from flawline.learning.presets import FAST
     from flawline.learning.train import train
     from flawline.learning.weights import RANDOM, backbone_weights
@@ -80,11 +105,11 @@ def _train_on_ceramic(folder: Path, minutes: float, weights: str | None, progres
     except FlawlineError:
         say("The backbone's weights cannot be downloaded, so training starts from random weights and is less accurate.")
         start = RANDOM
-    shutil.rmtree(folder, ignore_errors=True)
-    write_ceramic_set(folder / "test", 40, seed=2)
-    model = train(write_ceramic_set(folder / "train", 160, seed=1), minutes=minutes, weights=start, progress=progress)
-    model.save(folder / "model.flaw")
-    _show(folder, "Rendered ceramic", progress)
+    with _renewed(wanted) as folder:
+        write_ceramic_set(folder / "test", 40, seed=2)
+        labels = write_ceramic_set(folder / "train", 160, seed=1)
+        train(labels, minutes=minutes, weights=start, progress=progress).save(folder / "model.flaw")
+        _show(folder, "Rendered ceramic", progress)
 
 
 def _show(folder: Path, title: str, progress: Progress) -> None:

@@ -50,21 +50,23 @@ def inspect(
     """Inspect images, and print a line for each."""
     from flawline.batch.journal import Journal
     from flawline.batch.loop import inspect_images
-    from flawline.cli.outputs import with_outputs
+    from flawline.cli.outputs import Outputs
     from flawline.core.parallel import usable_cores
     from flawline.imaging.decode import list_images
     from flawline.recipes.load import load
 
     if stages and not report:
         raise FlawlineError("--stages", "needs a report", "Pass --report DIR as well")
-    files = list_images(images, skip=[report, export[1] if export else None])
+    files = list_images(images)
+    outputs = Outputs(report, csv, export, resume)
+    outputs.check(files)
     inspector = load(model, min_score=min_score, mm_per_px=mm_per_px, threads=max(1, usable_cores() // len(files)))
     verdicts = Counter[str]()
     run_with = f"{inspector.identity} {min_score} {mm_per_px} {reference and reference.resolve()}"
     journal = Journal(resume, run_with, inspector.rules) if resume else None
     with progress_shown() as progress, closing(journal) if journal else nullcontext():
         results = inspect_images(inspector, files, reference, progress, journal=journal, scheduler=scheduler)
-        for result in with_outputs(results, model.name, report, csv, export):
+        for result in outputs.written(results, model.name):
             verdicts[result.verdict] += 1
             line = f"{result.verdict:5} {result.score:.2f}  {result.image}  {'; '.join(result.reasons)}".rstrip()
             print(json.dumps(result.to_dict()) if as_json else plain(line), flush=True)
@@ -73,7 +75,7 @@ def inspect(
 
         say(f"Stages: {write_stages(report, files)}")
     say(f"{verdicts['ok']} ok, {verdicts['ng']} ng, {verdicts['error']} error")
-    raise Exit(ERROR if verdicts["error"] else SOME_REJECTED if verdicts["ng"] else 0)
+    raise Exit(ERROR if verdicts["error"] or outputs.diverted else SOME_REJECTED if verdicts["ng"] else 0)
 
 
 def evaluate(
@@ -91,6 +93,7 @@ def evaluate(
 ) -> None:
     """Score a model on labelled images. The exit status is 2 if any could not be inspected."""
     from flawline.batch.loop import inspect_images
+    from flawline.core.report_files import check_report_folder
     from flawline.datasets.checks import as_inspected
     from flawline.datasets.dataset import problem_lines
     from flawline.datasets.read import read_dataset
@@ -98,6 +101,8 @@ def evaluate(
     from flawline.evaluation.metrics import measure
     from flawline.recipes.load import load
 
+    if report:
+        check_report_folder(report)
     inspector = load(model, min_score=min_score, mm_per_px=mm_per_px, threads=1)
     dataset = read_dataset(data, good=good or (), images=images, unlabelled_are_good=unlabelled_are_good)
     if not (samples := for_evaluation(dataset.samples, split)):

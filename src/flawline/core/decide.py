@@ -32,7 +32,7 @@ def decide(
         return decide(Defects(), parts, rules, [*faults, "the model's scores are not numbers"])
     candidates = candidates.strongest_first()
     found = candidates[candidates.scores >= rules.thresholds(candidates)]
-    rejecting, rejections = _judge(found, rules.limits)
+    rejects, rejections = _judge(found, rules.limits)
     score = float(candidates.scores[0]) if len(candidates) else 0.0
     failed = [reading for reading in readings if not reading.ok]
     rejections += map(str, failed)
@@ -44,18 +44,25 @@ def decide(
     def verdict(rejected: bool, incomplete: bool) -> Verdict:
         return "error" if faults else "ng" if rejected else "error" if incomplete else "ok"
 
-    bad = {*found.parts[rejecting].tolist(), *(reading.part for reading in failed)}
+    bad = {*found.parts[rejects].tolist(), *(reading.part for reading in failed)}
     return Inspection(
         verdict=verdict(bool(rejections), bool(cut)),
         score=score,
         reasons=(*faults, *rejections, *cut),
-        defects=found[rejecting],
-        tolerated=found[~rejecting],
+        defects=found[rejects],
+        tolerated=found[~rejects],
         candidates=candidates,
         parts=tuple(replace(part, verdict=verdict(n in bad, not part.whole)) for n, part in enumerate(parts)),
         readings=tuple(readings),
         faults=tuple(faults),
     )
+
+
+def rejecting(candidates: Defects, rules: Rules) -> Array:
+    """Return which of the candidates reach their threshold and are not tolerated."""
+    rejects = candidates.scores >= rules.thresholds(candidates)
+    rejects[np.flatnonzero(rejects)] = _judge(candidates[rejects], rules.limits)[0]
+    return rejects
 
 
 def not_inspected(fault: str, image: str | None = None) -> Inspection:
@@ -92,7 +99,9 @@ def _judge(defects: Defects, limits: Sequence[Limit]) -> tuple[Array, list[str]]
                     f"{defects.labels[index]} {_size_in_words(defects.sizes[index], name)}{where}, over {most:g}"
                 )
             broken |= over
-        for part, count in Counter(defects.parts[shares > 0].tolist()).items():
+        counts = limit.counts(defects)
+        for part in dict.fromkeys(defects.parts[shares > 0].tolist()):
+            count = counts[defects.parts == part].sum()
             if limit.max_count is not None and count > limit.max_count:
                 reasons.append(f"{limit.label or 'defect'} x{count}{where}, over {limit.max_count}")
                 broken |= (shares > 0) & (defects.parts == part)

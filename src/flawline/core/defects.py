@@ -12,6 +12,8 @@ from flawline.core.masks import Mask
 from flawline.core.types import Array, Boxes
 
 NO_PART = -1
+UNKNOWN_OBJECT = "unknown object"
+"""The class of what lies beside the parts: a wrong product or shards, and so no blemish of any part."""
 SIZE_NAMES = ("length_px", "width_px", "area_px", "length_mm", "width_mm", "area_mm2")
 
 
@@ -30,6 +32,7 @@ class Defect:
     length_mm: float | None
     width_mm: float | None
     area_mm2: float | None
+    count: int = 1
 
     def to_dict(self) -> dict[str, Any]:
         sizes = {
@@ -42,6 +45,7 @@ class Defect:
             "score": round(self.score, 4),
             "box": [round(value, 2) for value in self.box],
             **sizes,
+            **({"count": self.count} if self.count > 1 else {}),
         }
 
 
@@ -50,10 +54,11 @@ class Defects:
 
     `boxes` is (N, 4); `labels` holds class names; `scores` run from 0 to 1 and are 1 for truth;
     `masks` holds a `Mask` or None; `parts` holds the index of the part each lies on, or `NO_PART`;
-    `sizes` is (N, 6) as `SIZE_NAMES` says, NaN if unmeasured; `zones` holds its share in each named zone, or None.
+    `sizes` is (N, 6) as `SIZE_NAMES` says, NaN if unmeasured; `zones` holds its share in each named zone, or None;
+    `counts` holds the number of separate marks that it is made of, such as the pits of a patch.
     """
 
-    __slots__ = ("boxes", "labels", "masks", "parts", "scores", "sizes", "zones")
+    __slots__ = ("boxes", "counts", "labels", "masks", "parts", "scores", "sizes", "zones")
 
     def __init__(
         self,
@@ -64,6 +69,7 @@ class Defects:
         parts: ArrayLike | None = None,
         sizes: Array | None = None,
         zones: Sequence[Mapping[str, float] | None] | Array | None = None,
+        counts: ArrayLike | None = None,
     ) -> None:
         self.boxes: Boxes = np.asarray(boxes, np.float64).reshape(-1, 4)
         count = len(self.boxes)
@@ -73,11 +79,12 @@ class Defects:
         self.parts: Array = np.full(count, NO_PART) if parts is None else np.asarray(parts, np.int64)
         self.sizes: Array = np.full((count, len(SIZE_NAMES)), np.nan) if sizes is None else sizes
         self.zones: Array = np.empty(count, object) if zones is None else np.asarray(zones, object)
+        self.counts: Array = np.ones(count, np.int64) if counts is None else np.asarray(counts, np.int64)
         if {*map(len, self._columns())} != {count}:
             raise ValueError("every column of Defects needs one entry for each box")
 
     def _columns(self) -> tuple[Array, ...]:
-        return self.boxes, self.labels, self.scores, self.masks, self.parts, self.sizes, self.zones
+        return self.boxes, self.labels, self.scores, self.masks, self.parts, self.sizes, self.zones, self.counts
 
     @classmethod
     def concatenate(cls, tables: Sequence[Defects]) -> Defects:
@@ -101,9 +108,11 @@ class Defects:
     def __getitem__(self, index: slice | Array) -> Defects: ...
     def __getitem__(self, index: int | slice | Array) -> Defect | Defects:
         if isinstance(index, int | np.integer):
-            box, label, score, mask, part, sizes, _ = (column[index] for column in self._columns())
-            known = (None if math.isnan(size) else size for size in sizes.tolist())
-            return Defect(str(label), float(score), tuple(box.tolist()), mask, int(part), *known)
+            box, label, score, mask, part, sizes, _, count = (column[index] for column in self._columns())
+            known = {
+                name: None if math.isnan(size) else size for name, size in zip(SIZE_NAMES, sizes.tolist(), strict=True)
+            }
+            return Defect(str(label), float(score), tuple(box.tolist()), mask, int(part), count=int(count), **known)
         return Defects(*(column[index] for column in self._columns()))
 
     def __iter__(self) -> Iterator[Defect]:

@@ -1,9 +1,10 @@
 """Writing files so that a crash never leaves half of one."""
 
+import itertools
 import os
 import secrets
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -31,10 +32,13 @@ def _draft_of(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_file(path: PathLike, durable: bool = True) -> Iterator[BinaryIO]:
+def atomic_file(
+    path: PathLike, durable: bool = True, diverted: Callable[[Path, Path], None] | None = None
+) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` only once the block has ended without an error.
 
-    A `durable` file is on the disk by then, and so outlasts a power cut.
+    A `durable` file is on the disk by then, and so outlasts a power cut. Windows refuses to replace a file
+    that another program holds open. With `diverted`, the file then takes a free name, and both names are passed to it.
     """
     with _draft_of(Path(path)) as draft:
         with draft.open("xb") as file:
@@ -42,7 +46,18 @@ def atomic_file(path: PathLike, durable: bool = True) -> Iterator[BinaryIO]:
             file.flush()
             if durable:
                 os.fsync(file.fileno())
-        draft.replace(path)
+        try:
+            draft.replace(path)
+        except PermissionError:
+            if diverted is None:
+                raise
+            diverted(Path(path), draft.rename(next(free for free in numbered(Path(path)) if not os.path.lexists(free))))
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    """Yield `path` and then, without end, its namesakes: lot.csv, lot-2.csv, lot-3.csv."""
+    yield path
+    yield from (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
 
 
 def write_file(path: PathLike, content: bytes | str, durable: bool = True) -> None:

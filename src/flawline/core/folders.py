@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from flawline.core.errors import FlawlineError
+from flawline.core.report_files import report_pictures
 from flawline.core.types import PathLike
 
 MAX_DEPTH = 32
@@ -19,7 +20,8 @@ def natural_key(name: str) -> list[str]:
 def files_under(folder: PathLike, depth: int = MAX_DEPTH) -> Iterator[str]:
     """Yield the files of a folder in natural order, then those of its subfolders, `depth` levels down.
 
-    Hidden files and the copies that macOS adds to archives are left out. Links are followed, but never in a circle.
+    Hidden files, the copies that macOS adds to archives, and the pictures of Flawline's own reports are left out.
+    Links are followed, but never in a circle.
     """
     yield from _walk(os.fspath(folder), depth, frozenset())
 
@@ -36,7 +38,8 @@ def _walk(folder: str, depth: int, above: frozenset[str]) -> Iterator[str]:
     except OSError as error:
         raise FlawlineError(folder, f"cannot be listed ({error.strerror})", "Check the path and its rights") from error
     entries.sort(key=lambda entry: natural_key(entry.name))
-    yield from (entry.path for entry in entries if not entry.is_dir())
+    of_report = report_pictures(folder, [entry.name for entry in entries])
+    yield from (entry.path for entry in entries if not entry.is_dir() and entry.name not in of_report)
     for entry in entries if depth > 0 else ():
         if entry.is_dir():
             yield from _walk(entry.path, depth if depth == MAX_DEPTH else depth - 1, above | {real})

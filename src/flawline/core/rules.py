@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from flawline.core.defects import SIZE_NAMES, Defects
+from flawline.core.defects import SIZE_NAMES, UNKNOWN_OBJECT, Defects
 from flawline.core.settings import Settings
 from flawline.core.types import Array
 
@@ -14,7 +14,10 @@ Most = Annotated[float | None, Field(ge=0)]
 
 
 class Limit(Settings):
-    """What is tolerated of a class in a zone; without a class or a zone, of every one."""
+    """What is tolerated of a class in a zone; without a class or a zone, of every one.
+
+    Only a limit that names it covers an unknown object.
+    """
 
     label: str | None = Field(None, alias="class")
     zone: str | None = None
@@ -39,7 +42,11 @@ class Limit(Settings):
     def shares(self, defects: Defects) -> Array:
         """Return how much of each defect this limit covers: 0 for another class, and else its share in the zone."""
         inside = [(zones or {}).get(self.zone, 0.0) if self.zone else 1.0 for zones in defects.zones]
-        return np.array(inside) * (defects.labels == self.label if self.label else 1)
+        return np.array(inside) * (defects.labels == self.label if self.label else defects.labels != UNKNOWN_OBJECT)
+
+    def counts(self, defects: Defects) -> Array:
+        """Return what each defect adds to this limit's count: all of its marks if the limit touches it, and else 0."""
+        return defects.counts * (self.shares(defects) > 0)
 
 
 class Rules(Settings):

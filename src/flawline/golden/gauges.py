@@ -16,6 +16,8 @@ from flawline.locate import kernels
 
 _EDGE_REACH = 25
 _SEARCH = 6
+_MAX_SKEW_DEGREES = 5
+"""Edges further from parallel have no one distance. This leaves room for a moulding's draft."""
 _BLUR_VARIANCE = 1.0
 """The blur of a sharp lens and the probe together. It draws a circle's edge in by half of this over its radius."""
 
@@ -102,10 +104,18 @@ def _taught_edges(part: GoldenPart, feature: Feature) -> Array:
 
 
 class Gauge:
+    """Raises ValueError if the taught part lacks a feature, or if two edges are not parallel."""
+
     def __init__(self, settings: GaugeSettings, part: GoldenPart) -> None:
         self.settings = settings
         self._features = settings.between or (Feature(hole=settings.hole),)
         self._edges = [_taught_edges(part, feature) for feature in self._features]
+        if all(feature.edge for feature in self._features):
+            first, second = (_fit(edges[:, :2], circle=False)[0].normal for edges in self._edges)
+            assert first is not None and second is not None
+            skew = np.degrees(np.arccos(min(abs(first @ second), 1)))
+            if skew > _MAX_SKEW_DEGREES:
+                raise ValueError(f"the edges of the gauge {settings.name!r} are {skew:.0f} degrees from parallel")
 
     def read(self, grey: Image, part: Part, index: int, scale: Scale | None) -> Reading:
         """Gauge a found part in a uint8 image."""

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from flawline.core.defects import Defects, score_of
+from flawline.core.defects import UNKNOWN_OBJECT, Defects, score_of
 from flawline.core.masks import Bitmap
 from flawline.core.types import Array
 from flawline.golden.template import Difference, Template, grey_of
 from flawline.imaging.regions import regions_above
+from flawline.imaging.spots import count_spots
 
 MISSING, EXTRA, DISPLACED, DEFORMED = "missing material", "extra material", "displaced feature", "deformed outline"
-SURFACE, COLOUR, SHADE, STRAY = "surface mark", "wrong colour", "wrong shade", "unknown object"
+SURFACE, COLOUR, SHADE, STRAY = "surface mark", "wrong colour", "wrong shade", UNKNOWN_OBJECT
 LABELS = (MISSING, EXTRA, DISPLACED, DEFORMED, SURFACE, COLOUR, SHADE, STRAY)
 _AROUND = 10
 
@@ -23,6 +24,8 @@ class _Mark:
     strength: float
     points: Array
     """(N, 2) x, y of its pixels in the template."""
+    count: int
+    """How many separate spots those pixels form."""
 
 
 def find_marks(
@@ -62,14 +65,19 @@ def _marks_in(
     )
     pixels = np.isin(pieces, pieces[seeds])
     grey, corner = grey_of(plain), (window[1].start, window[0].start)
+    # The median of a normal noise's size is 0.675 of its standard deviation.
+    noise = float(np.median(sizes[~pixels])) / 0.675 if not pixels.all() else 0.0
     marks = []
     for side in (pixels & (grey >= 0), pixels & (grey < 0)):
         if side.any() and side.sum() >= 0.2 * pixels.sum():
             label = _label(side, plain, template.solid[window], template)
-            marks.append(_Mark(label, float(strength[own].max()), np.argwhere(side)[:, ::-1] + corner))
+            points = np.argwhere(side)[:, ::-1] + corner
+            marks.append(_Mark(label, float(strength[own].max()), points, count_spots(sizes, side, noise)))
     if len(marks) == 2 and {mark.label for mark in marks} != {MISSING, EXTRA}:
         label = max(marks, key=lambda mark: len(mark.points)).label
-        return [_Mark(label, marks[0].strength, np.argwhere(pixels)[:, ::-1] + corner)]
+        # A dent's highlight and its shadow are one spot.
+        count = max(mark.count for mark in marks)
+        return [_Mark(label, marks[0].strength, np.argwhere(pixels)[:, ::-1] + corner, count)]
     return marks
 
 
@@ -120,4 +128,4 @@ def _in_scene(mark: _Mark, to_scene: Array, size: tuple[int, int]) -> Defects:
     matrix = np.column_stack([to_scene[:, :2], to_scene[:, :2] @ low + to_scene[:, 2] - (x0, y0)])
     turned = cv2.warpAffine(pixels, matrix, (x1 - x0, y1 - y0))
     mask = Bitmap.from_pixels(turned >= min(128, max(turned.max(), 1)), x0, y0)
-    return Defects([(x0, y0, x1, y1)], [mark.label], [score_of(mark.strength)], [mask])
+    return Defects([(x0, y0, x1, y1)], [mark.label], [score_of(mark.strength)], [mask], counts=[mark.count])

@@ -6,14 +6,14 @@ import math
 import cv2
 import numpy as np
 
-from flawline.core.defects import Defects
+from flawline.core.defects import SIZE_NAMES, Defects
 from flawline.core.masks import Bitmap, Mask, mask_pixels
 from flawline.core.types import Array, Image
 from flawline.imaging.jit import compiled
 from flawline.imaging.light import to_grey
 from flawline.imaging.lines import CLEAR, line_pixels, trace
 from flawline.imaging.scale import Scale
-from flawline.imaging.segment import RIM, coverage
+from flawline.imaging.segment import RIM, coverage, spots_in_box
 
 _MOST_PIECES = 20
 _LONG = 100
@@ -101,8 +101,8 @@ def _with_faint_line(cover: Array, window: Array, box: tuple[int, int, int, int]
     return np.maximum(line_pixels(window, found), 0 if filled else cover, dtype=np.float32)
 
 
-def _cover(image: Image, box: Array, mask: Mask | None) -> tuple[Array, int, int]:
-    """Return a defect's coverage, and the x and y of that window's corner."""
+def _cover(image: Image, box: Array, mask: Mask | None) -> tuple[Array, int, int, int]:
+    """Return a defect's coverage, the x and y of that window's corner, and the spots seen if it came with no mask."""
     height, width = image.shape[:2]
     x0, y0 = min(max(round(box[0]), 0), width - 1), min(max(round(box[1]), 0), height - 1)
     x1, y1 = max(min(round(box[2]), width), x0 + 1), max(min(round(box[3]), height), y0 + 1)
@@ -111,18 +111,25 @@ def _cover(image: Image, box: Array, mask: Mask | None) -> tuple[Array, int, int
         window = to_grey(image[top:bottom, left:right]).astype(np.float32)
         inside = x0 - left, y0 - top, x1 - left, y1 - top
         cover = _with_faint_line(coverage(window, *inside), window, inside)
+        spots = spots_in_box(window, *inside)
     else:
+        spots = 1
         cover = mask_pixels(mask, left, top, right, bottom).astype(np.float32)
     if cover.max() < 0.5:
         cover[y0 - top : y1 - top, x0 - left : x1 - left] = 1
-    return cover, left, top
+    return cover, left, top, spots
 
 
 def measured(image: Image, defects: Defects, least_score: float = 0.0, scale: Scale | None = None) -> Defects:
-    """Return the defects with masks and sizes, as far as they reach `least_score`. A mask that one has is kept."""
-    masks, sizes = defects.masks.copy(), defects.sizes.copy()
-    for index in np.flatnonzero(defects.scores >= least_score):
-        cover, left, top = _cover(image, defects.boxes[index], masks[index])
+    """Return the defects with masks, sizes and counts, as far as they reach `least_score`.
+
+    A mask that one has is kept, and one that was measured before is not measured again.
+    """
+    masks, sizes, counts = defects.masks.copy(), defects.sizes.copy(), defects.counts.copy()
+    unmeasured = np.isnan(sizes[:, SIZE_NAMES.index("length_mm" if scale else "length_px")])
+    for index in np.flatnonzero((defects.scores >= least_score) & unmeasured):
+        cover, left, top, spots = _cover(image, defects.boxes[index], masks[index])
+        counts[index] = max(counts[index], spots)
         lines, width, area = sizes_of(cover)
         masks[index] = masks[index] or Bitmap.from_pixels(cover >= 0.5, left, top)
         sizes[index, :3] = (length := sum(map(_length, lines))), width, area
@@ -131,4 +138,4 @@ def measured(image: Image, defects: Defects, least_score: float = 0.0, scale: Sc
             origin, right, below = scale.to_mm(lines[0].mean(0) + np.array([(0, 0), (1, 0), (0, 1)]) + (left, top))
             pixel_mm2 = abs(np.linalg.det([right - origin, below - origin]))
             sizes[index, 3:] = length_mm, width * pixel_mm2 * length / length_mm, area * pixel_mm2
-    return defects.replace(masks=masks, sizes=sizes)
+    return defects.replace(masks=masks, sizes=sizes, counts=counts)

@@ -1,5 +1,7 @@
 """From pixels to millimetres on the part's plane."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Self
 
 import cv2
@@ -13,6 +15,13 @@ from flawline.imaging.light import displayable, to_grey
 
 _MOST_ERROR_PX = 1.0
 _FINEST_MM, _COARSEST_MM = 1e-7, 1000
+_MAX_DOUBT = 0.01
+"""The standard deviation, as a share, of a length at the view's worst place: three of them are still 3%."""
+_MIN_CORNER_NOISE_PX = 0.02
+"""No corner is found better than this, however well a few of them happen to fit."""
+_REFITS = 30
+_MILD_DISTORTION = 0.05
+"""A lens that moves the view's corner by less than this share needs no second term, which goes with its square."""
 
 
 class Scale(Settings):
@@ -67,7 +76,10 @@ def _rays(points: Array, lens: tuple[float, float, float], size: tuple[int, int]
 
 
 def calibrate(image: Image, square_mm: float, name: object = "the image") -> tuple[Scale, float]:
-    """Return the scale from a photograph of a checkerboard on the parts' plane, and its RMS error in pixels."""
+    """Return the scale from a photograph of a checkerboard on the parts' plane, and its RMS error in pixels.
+
+    Raises FlawlineError if there is no flat board, or if it is too small to fix the scale up to the view's edge.
+    """
     if not 0.001 <= square_mm <= 1000:
         raise FlawlineError(f"a square of {square_mm} mm", "is not a size", "Give a number such as 5")
     grey = to_grey(displayable(image))
@@ -79,7 +91,33 @@ def calibrate(image: Image, square_mm: float, name: object = "the image") -> tup
         raise FlawlineError(name, "shows no checkerboard", remedy)
     corners = corners.reshape(-1, 2)
     board = np.argwhere(np.ones(grid.shape))[:, ::-1] * square_mm
+    for terms in (2, 1):
+        scale = _fitted(corners, board, size, terms)
+        error = float(np.sqrt(np.square(scale.to_mm(corners) - board).sum(1).mean()) / scale.mm_per_px)
+        if not error < _MOST_ERROR_PX and terms == 2:
+            raise FlawlineError(name, f"its corners fit a flat board only to {error:.1f} px", remedy)
+        fits_lens = terms == 2 or _corner_distortion(scale, size) < _MILD_DISTORTION
+        if (
+            fits_lens
+            and _doubt(scale, partial(_fitted, board=board, size=size, terms=terms), corners, error) <= _MAX_DOUBT
+        ):
+            return scale, error
+    share = cv2.contourArea(cv2.convexHull(corners)) / (size[0] * size[1])
+    cause = f"its board's corners span {share:.0%} of the view, too little to give sizes near the view's edge"
+    raise FlawlineError(name, cause, remedy)
+
+
+def _corner_distortion(scale: Scale, size: tuple[int, int]) -> float:
+    """Return the share by which the first term of a fitted lens moves the view's corner."""
+    assert scale.lens
+    focal, first_term, _ = scale.lens
+    return float(abs(first_term) * (np.hypot(*size) / 2 / focal) ** 2)
+
+
+def _fitted(corners: Array, board: Array, size: tuple[int, int], terms: int) -> Scale:
+    """Return the plane and the lens, with 1 or 2 `terms`, that take float32 corners to the board's millimetres."""
     fixed = cv2.CALIB_FIX_PRINCIPAL_POINT | cv2.CALIB_FIX_ASPECT_RATIO | cv2.CALIB_ZERO_TANGENT_DIST | cv2.CALIB_FIX_K3
+    fixed |= cv2.CALIB_FIX_K2 if terms == 1 else 0
     points = [np.pad(board, ((0, 0), (0, 1))).astype(np.float32)]
     _, camera, bend, _, _ = cv2.calibrateCamera(
         points, [corners], size, _camera(size[0], size), None, flags=fixed | cv2.CALIB_USE_INTRINSIC_GUESS
@@ -87,8 +125,22 @@ def calibrate(image: Image, square_mm: float, name: object = "the image") -> tup
     lens = float(camera[0, 0]), float(bend.flat[0]), float(bend.flat[1])
     plane = cv2.findHomography(_rays(corners, lens, size), board)[0]
     mm_per_px = np.sqrt(np.prod(np.ptp(board, axis=0)) / cv2.contourArea(cv2.convexHull(corners)))
-    scale = Scale(mm_per_px=float(mm_per_px), image_size=size, lens=lens, plane=tuple(plane.ravel().tolist()))
-    error = float(np.sqrt(np.square(scale.to_mm(corners) - board).sum(1).mean()) / mm_per_px)
-    if not error < _MOST_ERROR_PX:
-        raise FlawlineError(name, f"its corners fit a flat board only to {error:.1f} px", remedy)
-    return scale, error
+    return Scale(mm_per_px=float(mm_per_px), image_size=size, lens=lens, plane=tuple(plane.ravel().tolist()))
+
+
+def _doubt(scale: Scale, refit: Callable[[Array], Scale], corners: Array, error_px: float) -> float:
+    """Return by what share a length at the view's worst place changes when the corners move by their own error.
+
+    Beyond the board the lens's curve is extrapolated, so a close fit to the corners says nothing of the view's edge.
+    This is a parametric bootstrap: the fit is repeated with noise on the corners.
+    """
+    assert scale.image_size
+    places = np.argwhere(np.ones((3, 3))) / 2 * np.subtract(scale.image_size, 1)
+
+    def pixel_sides(fit: Scale) -> Array:
+        return np.hstack([np.hypot(*(fit.to_mm(places + step) - fit.to_mm(places)).T) for step in np.eye(2)])
+
+    noise_px = max(error_px / np.sqrt(2), _MIN_CORNER_NOISE_PX)
+    shifts = np.random.default_rng(0).normal(0, noise_px, (_REFITS, *corners.shape)).astype(np.float32)
+    changes = np.array([pixel_sides(refit(corners + shift)) for shift in shifts]) / pixel_sides(scale) - 1
+    return float(np.sqrt(np.square(changes).mean(0)).max())

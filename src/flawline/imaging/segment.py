@@ -5,6 +5,7 @@ import numpy as np
 
 from flawline.core.types import Array
 from flawline.imaging.jit import compiled
+from flawline.imaging.spots import count_spots
 
 RIM = 4
 """How many pixels around a box show its background."""
@@ -112,6 +113,14 @@ def _in_doubt(soft: Array) -> Array:
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))
     closed = cv2.morphologyEx(np.pad(pixels, side).view(np.uint8), cv2.MORPH_CLOSE, disc)[side:-side, side:-side]
     return closed | _spanning(soft)
+
+
+def spots_in_box(window: Array, x0: int, y0: int, x1: int, y1: int) -> int:
+    """Return how many separate spots stand out in a box of a float32 window; at least 1."""
+    apart, spread = _off_background(cv2.GaussianBlur(window, (3, 3), 0), x0, y0, x1, y1)
+    soft = apart[y0:y1, x0:x1]
+    difference = soft if soft.max() > -soft.min() else -soft
+    return count_spots(difference, difference > 0.5 * difference.max(), spread)
 
 
 def coverage(window: Array, x0: int, y0: int, x1: int, y1: int) -> Array:

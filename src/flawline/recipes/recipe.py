@@ -7,21 +7,20 @@ from typing import override
 import cv2
 import numpy as np
 
-from flawline.core.boxes import box_areas, box_centres, box_iou, intersections
-from flawline.core.defects import NO_PART, Defects
+from flawline.core.boxes import box_centres
+from flawline.core.defects import NO_PART, UNKNOWN_OBJECT, Defects
 from flawline.core.inspection import Findings, Part
 from flawline.core.rules import Rules
 from flawline.core.types import Array, Image
 from flawline.golden.gauges import Gauge
 from flawline.golden.model import GoldenModel
 from flawline.imaging.inspector import Judge, Model
+from flawline.imaging.measure import measured
 from flawline.imaging.scale import Scale
 from flawline.locate.locator import pose_matrix
-from flawline.recipes.zones import Zone, with_zones
-
-_SAME_IOU = 0.3
-_NEAR_PART = 10
-"""A burr's box may lie this many pixels outside its part."""
+from flawline.recipes.combine import combined
+from flawline.recipes.coverage import coverage_faults
+from flawline.recipes.zones import NEAR_PART_PX, Zone, ZoneLayout
 
 
 class Recipe(Judge):
@@ -34,27 +33,25 @@ class Recipe(Judge):
         self.classes = tuple(dict.fromkeys(name for model in models for name in model.classes))
         self.labels = tuple(dict.fromkeys(name for model in models for name in model.labels))
         self._locator = next((model for model in models if isinstance(model, GoldenModel)), None)
+        self._region = _inspected_region(models)
 
     @override
     def find(self, image: Image, reference: Image | None = None) -> Findings:
-        found, parts, faults, heat = Defects(), tuple[Part, ...](), tuple[str, ...](), None
+        tables, parts, faults, heat = [], tuple[Part, ...](), tuple[str, ...](), None
         for model in self.models:
-            own = model.find(image, reference, self._on_own_scale(model))
-            scores = np.interp(own.candidates.scores, _knots(model), _knots(self.models[0]))
-            found = _combined(found, own.candidates.replace(scores=scores), self.rules)
-            parts = own.parts if model is self._locator else parts
-            faults, heat = faults + own.faults, heat if own.heat is None else own.heat
+            seen = model.find(image, reference, self._on_own_scale(model))
+            scores = np.interp(seen.candidates.scores, _knots(model), _knots(self.models[0]))
+            tables.append(seen.candidates.replace(scores=scores))
+            parts = seen.parts if model is self._locator else parts
+            faults, heat = faults + seen.faults, heat if seen.heat is None else seen.heat
         if faults:
-            return Findings(found, parts, tuple(dict.fromkeys(faults)), heat)
-        found = found.replace(
-            parts=[
-                _part_at(centre, parts) if on == NO_PART else on
-                for centre, on in zip(box_centres(found.boxes), found.parts, strict=True)
-            ]
-        )
-        if self.zones:
-            found = with_zones(found, self.zones, image, parts, self._to_scene(parts))
-        findings = Findings(found, parts, heat=heat)
+            return Findings(Defects.concatenate(tables), parts, tuple(dict.fromkeys(faults)), heat)
+        layout = ZoneLayout(self.zones, image, parts, self._to_scene(parts))
+        # Whether one model's defect may stand for another's depends on the sizes and zones of both.
+        tables = [layout.applied_to(_on_parts(table, parts)) for table in tables]
+        tables = [measured(image, table, self.rules.least_score, self.scale) for table in tables]
+        faults = coverage_faults(layout, (image.shape[1], image.shape[0]), self._region)
+        findings = Findings(combined(tables, self.rules), parts, faults, heat)
         if not (self.gauges and self._locator):
             return findings
         grey = self._locator.pyramid(self._locator.settings.grey_map.apply(image))[0]
@@ -80,20 +77,23 @@ def _knots(model: Model) -> tuple[float, float, float]:
     return 0, min(max(model.rules.min_score, 1e-6), 1 - 1e-6), 1
 
 
-def _combined(named: Defects, others: Defects, rules: Rules) -> Defects:
-    """Return both lists, less what the later model saw of a defect that an earlier one has named.
+def _inspected_region(models: Sequence[Model]) -> Array | None:
+    """Return 1 on the pixels that some model looks at, or None unless each was taught a region of the frame."""
+    regions = [model.contents().arrays.get("region") for model in models]
+    marked = [region > 0 for region in regions if region is not None]
+    if len(marked) < len(models) or len({region.shape for region in marked}) > 1:
+        return None
+    return np.any(marked, axis=0).astype(np.uint8)
 
-    Only a box that lies mostly inside the named one, or matches it, gives way: a tolerated pinhole must not
-    swallow a crack that runs through it.
-    """
-    sure = np.flatnonzero(named.scores >= np.maximum(rules.thresholds(named), rules.min_score))
-    inside = intersections(others.boxes, named.boxes[sure] + (-2, -2, 2, 2)) > 0.7 * box_areas(others.boxes)[:, None]
-    same = inside | (box_iou(others.boxes, named.boxes[sure]) > _SAME_IOU)
-    scores = named.scores.copy()
-    scores[sure] = np.maximum(scores[sure], (same * others.scores[:, None]).max(0, initial=0))
-    return Defects.concatenate([named.replace(scores=scores), others[same.sum(1) == 0]])
+
+def _on_parts(found: Defects, parts: Sequence[Part]) -> Defects:
+    """Give each defect the part that it lies on. An unknown object lies on none, even if its shards surround one."""
+    loose = (found.parts == NO_PART) & (found.labels != UNKNOWN_OBJECT)
+    on_parts = found.parts.copy()
+    on_parts[loose] = [_part_at(centre, parts) for centre in box_centres(found.boxes[loose])]
+    return found.replace(parts=on_parts)
 
 
 def _part_at(point: Array, parts: Sequence[Part]) -> int:
     depths = [cv2.pointPolygonTest(np.asarray(part.outline, np.float32), point.tolist(), True) for part in parts]
-    return int(np.argmax(depths)) if depths and max(depths) > -_NEAR_PART else NO_PART
+    return int(np.argmax(depths)) if depths and max(depths) > -NEAR_PART_PX else NO_PART

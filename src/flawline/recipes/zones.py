@@ -1,7 +1,7 @@
 """Zones: where on a part or in the frame a defect lies."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -17,6 +17,8 @@ from flawline.imaging.light import displayable
 from flawline.imaging.planes import shrunk
 from flawline.imaging.silhouette import find_silhouette, outer_shape
 
+NEAR_PART_PX = 10
+"""A burr's box may lie this far outside its part."""
 _FINEST = 96
 """A box is tested at up to this many points a side."""
 _OUTLINE_SIDE = 600
@@ -62,45 +64,73 @@ def frame_outline(image: Image) -> Array:
     return (rings[0].reshape(-1, 2) + 0.5) * np.divide(image.shape[1::-1], small.shape[1::-1])
 
 
-def share_inside(box: Array, ring: Array, band: float | None = None) -> float:
-    """Return the share of a box that lies inside a ring, or within `band` pixels of it."""
-    step = max(1.0, (box[2:] - box[:2]).max() / _FINEST)
-    canvas = np.zeros(np.maximum(np.round((box[2:] - box[:2]) / step), 1).astype(int)[::-1], np.uint8)
-    points = np.round(np.clip((ring - box[:2]) / step - 0.5, -1e6, 1e6) * 16).astype(np.int32)
-    if band is None:
-        return float(cv2.fillPoly(canvas, [points], 1, cv2.LINE_8, 4).mean())
-    return float(
-        cv2.polylines(canvas, [points], True, 1, min(max(1, round(2 * band / step)), 30000), cv2.LINE_8, 4).mean()
-    )
+class Shape(NamedTuple):
+    """What lies inside a ring of (N, 2) points in the frame, or within `band` pixels of that ring."""
+
+    ring: Array
+    band: float | None = None
+
+    def draw(self, canvas: Array, origin: Array, step: float) -> Array:
+        """Set the shape to 1 on a canvas that starts at `origin` in the frame and has a point every `step` pixels."""
+        points = np.round(np.clip((self.ring - origin) / step - 0.5, -1e6, 1e6) * 16).astype(np.int32)
+        if self.band is None:
+            return cv2.fillPoly(canvas, [points], 1, cv2.LINE_8, 4)
+        return cv2.polylines(canvas, [points], True, 1, min(max(1, round(2 * self.band / step)), 30000), cv2.LINE_8, 4)
+
+    def share_of(self, box: Array) -> float:
+        """Return the share of a box that lies in the shape."""
+        step = max(1.0, (box[2:] - box[:2]).max() / _FINEST)
+        canvas = np.zeros(np.maximum(np.round((box[2:] - box[:2]) / step), 1).astype(int)[::-1], np.uint8)
+        return float(self.draw(canvas, box[:2], step).mean())
 
 
-def with_zones(
-    found: Defects, zones: Sequence[Zone], image: Image, parts: Sequence[Part], to_scene: Sequence[Array] | None
-) -> Defects:
-    """Return the defects with their shares in each zone, less those that lie wholly where nothing counts.
+class ZoneLayout:
+    """Where a recipe's zones lie in one image.
 
     `to_scene` maps the taught image to each part; it is None if the recipe locates no parts.
     """
-    outline = frame_outline(image) if to_scene is None and any(zone.edge_band_px for zone in zones) else None
-    shares: list[dict[str, float]] = [{} for _ in range(len(found))]
-    kept = np.ones(len(found), bool)
-    for index, (box, on) in enumerate(zip(found.boxes, found.parts.tolist(), strict=True)):
-        watched = []
-        for zone in zones:
-            if to_scene is None or (zone.fixed and not zone.edge_band_px):
-                ring = outline if zone.edge_band_px else zone.ring()
-            elif on != NO_PART and parts[on].variant == zone.variant:
-                ring = (
-                    parts[on].outline
-                    if zone.edge_band_px
-                    else cv2.transform(zone.ring()[None] - 0.5, to_scene[on])[0] + 0.5
-                )
-            else:
-                continue
-            assert ring is not None
-            share = share_inside(box, ring, zone.edge_band_px)
-            shares[index][zone.name] = max(share, shares[index].get(zone.name, 0.0))
-            kept[index] &= not (zone.ignore == "inside" and share >= WHOLLY)
-            watched += [share > 0] if zone.ignore == "outside" else []
-        kept[index] &= any(watched) or not watched
-    return found.replace(zones=shares)[kept]
+
+    def __init__(
+        self, zones: Sequence[Zone], image: Image, parts: Sequence[Part], to_scene: Sequence[Array] | None
+    ) -> None:
+        self.zones, self.parts, self._to_scene = zones, parts, to_scene
+        needs_outline = to_scene is None and any(zone.edge_band_px for zone in zones)
+        self._frame_outline = frame_outline(image) if needs_outline else None
+
+    def follows_part(self, zone: Zone) -> bool:
+        return self._to_scene is not None and (zone.edge_band_px is not None or not zone.fixed)
+
+    def outline(self, part: int) -> Array | None:
+        """Return a located part's outline, or for `NO_PART` the one that was found in the frame for an edge band."""
+        return self._frame_outline if part == NO_PART else self.parts[part].outline
+
+    def placed(self, part: int) -> list[tuple[Zone, Shape]]:
+        """Return the zones that apply on a part, or on `NO_PART`, each with its shape in the frame."""
+        variant = None if part == NO_PART else self.parts[part].variant
+        zones = [zone for zone in self.zones if not self.follows_part(zone) or zone.variant == variant]
+        return [(zone, self._shape(zone, part)) for zone in zones]
+
+    def _shape(self, zone: Zone, part: int) -> Shape:
+        if zone.edge_band_px:
+            outline = self.outline(part)
+            assert outline is not None, "a recipe with an edge band knows every outline"
+            return Shape(outline, zone.edge_band_px)
+        if self._to_scene is None or zone.fixed:
+            return Shape(zone.ring())
+        return Shape(cv2.transform(zone.ring()[None] - 0.5, self._to_scene[part])[0] + 0.5)
+
+    def applied_to(self, found: Defects) -> Defects:
+        """Return the defects with their shares in each zone, less those that lie wholly where nothing counts."""
+        if not self.zones:
+            return found
+        shares: list[dict[str, float]] = [{} for _ in range(len(found))]
+        kept = np.ones(len(found), bool)
+        for index, (box, part) in enumerate(zip(found.boxes, found.parts.tolist(), strict=True)):
+            watched = []
+            for zone, shape in self.placed(part):
+                share = shape.share_of(box)
+                shares[index][zone.name] = max(share, shares[index].get(zone.name, 0.0))
+                kept[index] &= not (zone.ignore == "inside" and share >= WHOLLY)
+                watched += [share > 0] if zone.ignore == "outside" else []
+            kept[index] &= any(watched) or not watched
+        return found.replace(zones=shares)[kept]

@@ -9,7 +9,10 @@ import numpy as np
 
 from flawline.core.boxes import box_sides
 from flawline.core.defects import Defects
+from flawline.core.errors import FlawlineError
+from flawline.core.files import numbered
 from flawline.core.parallel import map_in_order
+from flawline.core.report_files import check_report_folder
 from flawline.core.sample import Sample
 from flawline.core.types import Array, Image
 from flawline.datasets.anchors import bwp_by_clusters
@@ -25,7 +28,18 @@ _MOST_POINTS = 1500
 def write_data_report(
     folder: Path, dataset: Dataset, summary: Mapping[str, Any], training: Mapping[str, Any] | None = None
 ) -> Path:
-    """`dataset` has been checked; `training` is the provenance of a model that was trained on it."""
+    """Write the report and return its page.
+
+    `dataset` has been checked; `training` is the provenance of a model that was trained on it. Raises FlawlineError if
+    the report would replace a file of the user's. A training's report then goes to a new subfolder instead, because
+    an error would lose the model, which is not yet saved.
+    """
+    try:
+        check_report_folder(folder)
+    except FlawlineError:
+        if not training:
+            raise
+        folder = next(free for free in numbered(folder / "report") if not free.exists())
     defects = Defects.concatenate([Defects(), *(sample.defects for sample in dataset.samples)])
     charts = Charts(folder)
     if len(defects):

@@ -1,7 +1,7 @@
 """The report of `inspect`: yield, a Pareto chart, a map of defects, a gallery and a CSV file."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +9,13 @@ import numpy as np
 
 from flawline.core.boxes import box_centres
 from flawline.core.errors import FlawlineError
-from flawline.core.files import atomic_file
 from flawline.core.inspection import Inspection
 from flawline.core.overlay import draw_overlay
 from flawline.core.parallel import map_in_order
+from flawline.core.report_files import check_report_folder
 from flawline.reports.page import write_page, write_picture, zoomed
 from flawline.reports.plots import Charts
-from flawline.reports.table import csv_header, csv_lines
+from flawline.reports.table import REPORT_TABLE, table_file
 
 _OK_PICTURES = 200
 """Every rejected image gets a picture, and so do the good ones among the first this many."""
@@ -40,16 +40,30 @@ def _pictured(folder: Path, number: int, result: Inspection) -> tuple[Inspection
     return result, card
 
 
-def reporting(results: Iterable[Inspection], folder: Path, title: str) -> Iterator[Inspection]:
-    """Pass results on, and write their report, index.html in `folder`, when they end."""
+def reporting(
+    results: Iterable[Inspection], folder: Path, title: str, diverted: Callable[[Path, Path], None] | None = None
+) -> Iterator[Inspection]:
+    """Pass results on, and write their report, index.html in `folder`, when they end.
+
+    Raises FlawlineError before the first result if the report would replace a file of the user's. If the earlier table
+    is held open, the page links to a new one beside it, and both paths are passed to `diverted`.
+    """
+    check_report_folder(folder)
+    table_name = REPORT_TABLE
+
+    def link_to(path: Path, saved_as: Path) -> None:
+        nonlocal table_name
+        table_name = saved_as.name
+        if diverted:
+            diverted(path, saved_as)
+
     cards, classes = [], Counter[str]()
     places = np.zeros((_MAP_CELLS, _MAP_CELLS), int)
     aspect = 1.0
-    with atomic_file(folder / "results.csv") as table:
-        table.write(csv_header().encode())
+    with table_file(folder / REPORT_TABLE, link_to) as add_rows:
         for result, card in map_in_order(lambda item: _pictured(folder, *item), enumerate(results, 1)):
             cards.append(card)
-            table.write("".join(csv_lines(result.to_dict())).encode(errors="replace"))
+            add_rows(result)
             classes.update(result.defects.labels)
             if result.size and len(result.defects):
                 cells = np.clip(box_centres(result.defects.boxes) / result.size * _MAP_CELLS, 0, _MAP_CELLS - 1).astype(
@@ -66,5 +80,12 @@ def reporting(results: Iterable[Inspection], folder: Path, title: str) -> Iterat
             axes.figure.colorbar(cells_drawn, label="defects")
     verdicts = Counter(card["verdict"] for card in cards)
     write_page(
-        folder, "lot.html", title=title, cards=cards, verdicts=verdicts, classes=sorted(classes), charts=charts.files
+        folder,
+        "lot.html",
+        title=title,
+        cards=cards,
+        verdicts=verdicts,
+        classes=sorted(classes),
+        charts=charts.files,
+        table=table_name,
     )

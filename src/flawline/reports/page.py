@@ -9,8 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from flawline.core.files import write_file
 from flawline.core.overlay import COLOURS
+from flawline.core.report_files import write_report_picture
 from flawline.core.types import Array, Image
-from flawline.imaging.decode import write_image
 from flawline.imaging.planes import shrunk
 
 _PAGES = Environment(loader=PackageLoader("flawline.reports"), autoescape=True, undefined=StrictUndefined)
@@ -24,7 +24,9 @@ def write_page(folder: Path, template: str, name: str = "index.html", **values: 
 
 def write_picture(folder: Path, name: str, image: Image) -> str:
     """Save a picture, shrunk if need be, and return its address from the page."""
-    write_image(folder / name, shrunk(image, 1600), durable=False)
+    small = shrunk(image, 1600)
+    pixels = cv2.cvtColor(small, cv2.COLOR_RGB2BGR) if small.ndim == 3 else small
+    write_report_picture(folder, name, cv2.imencode(Path(name).suffix, pixels)[1].tobytes())
     return name
 
 

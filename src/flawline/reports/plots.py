@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from flawline.core.files import write_file
+from flawline.core.report_files import write_report_picture
 
 # Text stays text: the browser draws it, in any script, and a dollar sign in a class name starts no formula.
 _STYLE = {"svg.fonttype": "none", "text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
@@ -36,7 +36,7 @@ class Charts:
                 axes.legend(fontsize="small", frameon=False)
             figure.savefig(drawing := io.StringIO(), format="svg")
         self.files[title] = f"charts/{self._prefix}{len(self.files) + 1}.svg"
-        write_file(self._folder / self.files[title], drawing.getvalue())
+        write_report_picture(self._folder, self.files[title], drawing.getvalue())
 
     def pareto(self, title: str, counts: Mapping[str, int]) -> None:
         """Draw counts as bars, the largest first, each with the running share of the total."""

@@ -9,6 +9,7 @@ import numpy as np
 from flawline.core.errors import FlawlineError
 from flawline.core.inspection import Inspection
 from flawline.core.parallel import map_in_order
+from flawline.core.report_files import check_report_folder
 from flawline.core.sample import Sample
 from flawline.evaluation.matching import UNMATCHED, match_defects
 from flawline.evaluation.metrics import NOTHING, Evaluation
@@ -24,6 +25,8 @@ def write_evaluation(
     figures: Evaluation,
     threshold: float,
 ) -> Path:
+    """Write the report and return its page. Raises FlawlineError if it would replace a file of the user's."""
+    check_report_folder(folder)
     pairs = list(zip(samples, results, strict=True))
     charts = Charts(folder)
     if figures.classes:

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from flawline.core.errors import FlawlineError
+from flawline.core.report_files import check_report_folder
 from flawline.imaging.contours import extract_contours
 from flawline.imaging.decode import read_picture
 from flawline.imaging.light import to_grey
@@ -18,6 +19,7 @@ MOST_IMAGES = 20
 
 def write_stages(folder: Path, images: Sequence[str]) -> Path:
     """Show the first images that can be read, stage by stage."""
+    check_report_folder(folder)
     rows = {}
     for number, name in enumerate(images[:MOST_IMAGES], 1):
         try:

@@ -2,11 +2,17 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from flawline.core.defects import SIZE_NAMES
+from flawline.core.errors import FlawlineError
+from flawline.core.files import atomic_file, check_writable
+from flawline.core.inspection import Inspection
 
+REPORT_TABLE = "results.csv"
 COLUMNS = ("image", "verdict", "image_score", "reasons", "label", "score", "x0", "y0", "x1", "y1", *SIZE_NAMES)
 
 
@@ -28,3 +34,30 @@ def csv_lines(result: Mapping[str, Any], *more: object) -> Iterator[str]:
     own = *more, result["image"], result["verdict"], result["score"], "; ".join(result["reasons"])
     for defect in result["defects"] or [{"box": [None] * 4}]:
         yield csv_line((*own, defect.get("label"), defect.get("score"), *defect["box"], *map(defect.get, SIZE_NAMES)))
+
+
+def check_table(path: Path) -> None:
+    """Raise unless a table can be written at `path` and would replace nothing but an earlier table of results."""
+    check_writable(path)
+    header = csv_header().encode()
+    try:
+        with path.open("rb") as file:
+            start = file.read(len(header))
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        remedy = "Close it in the program that holds it, or name a new file"
+        raise FlawlineError(path, f"exists and cannot be read ({error.strerror})", remedy) from error
+    if start not in (header, b""):
+        raise FlawlineError(path, "exists and is not a table that Flawline wrote", "Move it, or name a new place")
+
+
+@contextmanager
+def table_file(
+    path: Path, diverted: Callable[[Path, Path], None] | None = None
+) -> Iterator[Callable[[Inspection], object]]:
+    """Yield a function that adds a result's rows to a table. The table is saved as `atomic_file` saves a file."""
+    check_table(path)
+    with atomic_file(path, diverted=diverted) as file:
+        file.write(csv_header().encode())
+        yield lambda result: file.write("".join(csv_lines(result.to_dict())).encode(errors="replace"))
