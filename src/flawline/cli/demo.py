@@ -15,7 +15,6 @@ from flawline.cli.serve import Port
 from flawline.cli.terminal import Log, progress_shown, say
 from flawline.core.errors import FlawlineError
 from flawline.core.extras import require_extra
-from flawline.core.files import numbered, write_file
 
 if TYPE_CHECKING:
     from flawline.core.progress import Progress
@@ -35,6 +34,8 @@ def demo(
     port: Port = None,
 ) -> None:
     """Render sample parts, learn from them, inspect others, and write reports."""
+    from flawline.core.files import write_file
+
     if folder.is_dir() and any(folder.iterdir()) and not (folder / _MARK).exists():
         raise FlawlineError(folder, "holds other files", "Name a new folder for the demo")
     write_file(folder / _MARK, "A demo replaces its folders here, unless something in them was changed or added.\n")
@@ -67,6 +68,7 @@ def _fingerprint(folder: Path) -> bytes:
 @contextmanager
 def _renewed(wanted: Path) -> Iterator[Path]:
     """Yield an empty folder to fill: `wanted`, or a numbered namesake if the user has put or changed anything there."""
+    from flawline.core.files import numbered, write_file
 
     def as_demo_left_it(folder: Path) -> bool:
         return (folder / _MARK).is_file() and (folder / _MARK).read_bytes() == _fingerprint(folder)

@@ -113,7 +113,7 @@ class Gauge:
         if all(feature.edge for feature in self._features):
             first, second = (_fit(edges[:, :2], circle=False)[0].normal for edges in self._edges)
             assert first is not None and second is not None
-            skew = np.degrees(np.arccos(min(abs(first @ second), 1)))
+            skew = np.degrees(np.arccos(min(abs(float(first @ second)), 1.0)))
             if skew > _MAX_SKEW_DEGREES:
                 raise ValueError(f"the edges of the gauge {settings.name!r} are {skew:.0f} degrees from parallel")
 

@@ -15,11 +15,15 @@ from flawline.imaging.light import displayable, to_grey
 
 _MOST_ERROR_PX = 1.0
 _FINEST_MM, _COARSEST_MM = 1e-7, 1000
-_MAX_DOUBT = 0.01
-"""The standard deviation, as a share, of a length at the view's worst place: three of them are still 3%."""
+_MAX_DOUBT = 0.012
+"""The standard deviation, as a share, of a length at the view's worst place: 2.5 of them are still 3%."""
 _MIN_CORNER_NOISE_PX = 0.02
 """No corner is found better than this, however well a few of them happen to fit."""
+_EDGE_MARGIN = 0.04
+"""The scale is tried this share of the view from its edge, about as near as a defect on a whole part comes."""
 _REFITS = 30
+_AS_GOOD = 1.1
+"""A fit whose error is within this factor of another's differs from it by chance."""
 _MILD_DISTORTION = 0.05
 """A lens that moves the view's corner by less than this share needs no second term, which goes with its square."""
 
@@ -91,20 +95,23 @@ def calibrate(image: Image, square_mm: float, name: object = "the image") -> tup
         raise FlawlineError(name, "shows no checkerboard", remedy)
     corners = corners.reshape(-1, 2)
     board = np.argwhere(np.ones(grid.shape))[:, ::-1] * square_mm
-    for terms in (2, 1):
-        scale = _fitted(corners, board, size, terms)
-        error = float(np.sqrt(np.square(scale.to_mm(corners) - board).sum(1).mean()) / scale.mm_per_px)
-        if not error < _MOST_ERROR_PX and terms == 2:
-            raise FlawlineError(name, f"its corners fit a flat board only to {error:.1f} px", remedy)
-        fits_lens = terms == 2 or _corner_distortion(scale, size) < _MILD_DISTORTION
-        if (
-            fits_lens
-            and _doubt(scale, partial(_fitted, board=board, size=size, terms=terms), corners, error) <= _MAX_DOUBT
-        ):
-            return scale, error
-    share = cv2.contourArea(cv2.convexHull(corners)) / (size[0] * size[1])
-    cause = f"its board's corners span {share:.0%} of the view, too little to give sizes near the view's edge"
-    raise FlawlineError(name, cause, remedy)
+    fits = {terms: _fitted(corners, board, size, terms) for terms in (1, 2)}
+    errors = {terms: _rms_error_px(fit, corners, board) for terms, fit in fits.items()}
+    # A second term that the corners do not call for only fits their noise, and runs wild beyond the board.
+    one_will_do = _corner_distortion(fits[1], size) < _MILD_DISTORTION and errors[1] < _AS_GOOD * errors[2]
+    terms = 1 if one_will_do else 2
+    scale, error = fits[terms], errors[terms]
+    if not error < _MOST_ERROR_PX:
+        raise FlawlineError(name, f"its corners fit a flat board only to {error:.1f} px", remedy)
+    if not _doubt(scale, partial(_fitted, board=board, size=size, terms=terms), corners, error) <= _MAX_DOUBT:
+        share = cv2.contourArea(cv2.convexHull(corners)) / (size[0] * size[1])
+        cause = f"its board's corners span {share:.0%} of the view, too little to give sizes near the view's edge"
+        raise FlawlineError(name, cause, remedy)
+    return scale, error
+
+
+def _rms_error_px(scale: Scale, corners: Array, board: Array) -> float:
+    return float(np.sqrt(np.square(scale.to_mm(corners) - board).sum(1).mean()) / scale.mm_per_px)
 
 
 def _corner_distortion(scale: Scale, size: tuple[int, int]) -> float:
@@ -135,7 +142,8 @@ def _doubt(scale: Scale, refit: Callable[[Array], Scale], corners: Array, error_
     This is a parametric bootstrap: the fit is repeated with noise on the corners.
     """
     assert scale.image_size
-    places = np.argwhere(np.ones((3, 3))) / 2 * np.subtract(scale.image_size, 1)
+    shares = _EDGE_MARGIN + np.argwhere(np.ones((3, 3))) * (0.5 - _EDGE_MARGIN)
+    places = shares * np.subtract(scale.image_size, 1)
 
     def pixel_sides(fit: Scale) -> Array:
         return np.hstack([np.hypot(*(fit.to_mm(places + step) - fit.to_mm(places)).T) for step in np.eye(2)])
