@@ -2,10 +2,10 @@
 
 import json
 import shutil
+import zipfile
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import flawline
@@ -20,6 +20,10 @@ def stored(request, tmp_path):
     return folder, json.loads((folder / "expected.json").read_text())
 
 
+def column(result, table, name):
+    return [row[name] for row in result.get(table, [])]
+
+
 @pytest.mark.parametrize("file", ["golden.flaw", "recipe.toml", "appearance.flaw", "detector.flaw"])
 def test_a_stored_model_or_recipe_gives_the_results_that_it_gave(stored, file):
     folder, expected = stored
@@ -27,9 +31,22 @@ def test_a_stored_model_or_recipe_gives_the_results_that_it_gave(stored, file):
         now = flawline.load(folder / file).inspect(folder / name).to_dict()
         assert (now["verdict"], now["score"]) == (then["verdict"], pytest.approx(then["score"], abs=0.02))
         for key in ("defects", "tolerated"):
-            assert [own["label"] for own in now.get(key, [])] == [own["label"] for own in then.get(key, [])]
-            assert np.allclose(*([own["box"] for own in result.get(key, [])] for result in (now, then)), atol=2)
-        assert np.allclose(*([own["value"] for own in result.get("gauges", [])] for result in (now, then)), atol=0.01)
+            assert column(now, key, "label") == column(then, key, "label")
+            assert column(now, key, "box") == [pytest.approx(box, abs=2) for box in column(then, key, "box")]
+        assert column(now, "gauges", "name") == column(then, "gauges", "name")
+        assert column(now, "gauges", "value") == pytest.approx(column(then, "gauges", "value"), abs=0.01)
+        assert column(now, "parts", "verdict") == column(then, "parts", "verdict")
+
+
+@pytest.mark.parametrize("file", ["golden.flaw", "appearance.flaw", "detector.flaw"])
+def test_a_stored_model_is_saved_in_todays_format_with_all_that_it_held(stored, file):
+    folder, expected = stored
+    flawline.load(folder / file).save(folder / "again.flaw")
+    with zipfile.ZipFile(folder / "again.flaw") as archive:
+        assert json.loads(archive.read("manifest.json"))["format"] == FORMAT
+    for name in expected["results"][file]:
+        before, after = (flawline.load(folder / model).inspect(folder / name) for model in (file, "again.flaw"))
+        assert after.to_dict() | {"ms": 0} == before.to_dict() | {"ms": 0}
 
 
 def test_a_stored_station_keeps_its_records_images_and_changed_recipe_in_another_place(stored):

@@ -9,6 +9,7 @@ from flawline.appearance.evidence import Limits
 from flawline.appearance.memory import Memory, greedy_coreset
 from flawline.appearance.model import worst_places
 from flawline.core.boxes import intersections
+from flawline.core.defects import score_of
 from flawline.core.progress import Heard
 from flawline.imaging.decode import write_image
 from flawline.learning.made_up import spoiled
@@ -49,6 +50,14 @@ def test_good_fabric_of_any_size_and_light_passes_and_a_stain_gets_a_box_a_mask_
     assert model.inspect(fabric(20) // 60).verdict == "error"
 
 
+def test_a_scrap_another_size_or_colour_is_an_error(taught):
+    rusty = np.dstack([fabric(20)] * 3)
+    rusty[70:80, 70:80, 2] //= 2
+    for frame, reason in ((fabric(20)[:96], "is 256x96"), (fabric(20, (512, 384)), "is 512x384"), (rusty, "colour")):
+        result = taught[0].inspect(frame)
+        assert result.verdict == "error" and reason in result.reasons[0]
+
+
 def test_defects_on_a_raised_surface_come_out_one_by_one():
     strength = np.full((40, 60), 1.2, np.float32)
     strength[10:12, 10:12], strength[10:12, 15:17], strength[30, 50] = 5, 4, 3
@@ -58,9 +67,9 @@ def test_defects_on_a_raised_surface_come_out_one_by_one():
 
 def test_tiles_change_nothing_that_matters(taught, monkeypatch):
     image = fabric(24, (704, 192), stain=100)
-    whole = taught[0].inspect(image)
+    whole = taught[0].strength(image, 150).max()
     monkeypatch.setattr(features, "TILE", 448)
-    assert taught[0].inspect(image).score == pytest.approx(whole.score, abs=0.02)
+    assert score_of(taught[0].strength(image, 150).max()) == pytest.approx(score_of(whole), abs=0.02)
 
 
 def test_add_takes_in_a_rejected_image_through_the_saved_model(cli, taught, tmp_path):

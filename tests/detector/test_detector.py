@@ -46,6 +46,9 @@ def test_depth_channels_and_gain_do_not_matter(model, copy):
         (cv2.multiply(IMAGE, 4), "blown out"),
         (cv2.GaussianBlur(IMAGE, (0, 0), 6), "blurred"),
         (np.full_like(IMAGE, 150), "blank"),
+        (IMAGE[:400], "is 640x400"),
+        (cv2.resize(IMAGE, None, fx=0.5, fy=0.5), "is 320x240"),
+        (cv2.circle(np.dstack([IMAGE] * 3), (99, 99), 6, (200, 140, 90), -1), "there is colour"),
         (
             np.kron(np.random.default_rng(0).integers(256, size=(120, 160), dtype=np.uint8), np.ones((4, 4), np.uint8)),
             "unlike",

@@ -14,7 +14,7 @@ from flawline.core.defects import Defects, score_of, strength_of
 from flawline.core.inspection import Findings
 from flawline.core.types import Array, Boxes, Image
 from flawline.imaging.frames import FrameLimits, frame_stats
-from flawline.imaging.inspector import Model, ModelSettings
+from flawline.imaging.inspector import Model, ModelSettings, known_bad_in
 from flawline.imaging.regions import regions_above
 from flawline.modelfile.archive import ModelFile
 from flawline.modelfile.runtime import open_graph
@@ -55,6 +55,7 @@ class AppearanceModel(Model):
         model = cls(
             settings, Knowledge(eyes, open_graph(file.graphs["critic"], eyes.threads), *memories), file.provenance
         )
+        model.known_bad = known_bad_in(file)
         # A trial shows now, and not on the line, whether the members fit each other.
         model.strength(settings.grey_map.apply(np.zeros((64, 64) if region is None else region.shape, np.uint8)), 1)
         if len(model.knowledge.excused.patches):
@@ -97,7 +98,8 @@ class AppearanceModel(Model):
             [(rows.start, columns.start), np.subtract(image.shape[:2], (rows.stop, columns.stop))] / cell[::-1]
         ).astype(int)
         heat = np.pad((255 * strength / (1 + strength)).astype(np.uint8), np.transpose([before, after]))
-        return Findings(Defects(boxes, [ANOMALY] * len(boxes), list(map(score_of, peaks))), heat=heat)
+        unseen = self.settings.grey_map.colour_faults(image, None if region is None else lambda: region)
+        return Findings(Defects(boxes, [ANOMALY] * len(boxes), list(map(score_of, peaks))), faults=unseen, heat=heat)
 
 
 def worst_places(strength: Array, least: float) -> tuple[Boxes, list[float]]:

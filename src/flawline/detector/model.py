@@ -92,11 +92,12 @@ class Detector(Model):
         frame = frame_stats(working)
         if faults := self.settings.frame.faults(frame):
             return Findings(faults=tuple(faults))
+        faults += self.settings.grey_map.colour_faults(image)
         if self._golden:
             reference = self._golden(working)
         candidates, signature = self.scan(self.settings.stacked(working, reference), frame.exposure, least_score)
         if not signature_distances(signature, self.arrays["signatures"]).min() <= self.settings.likeness_limit:
-            faults = [UNLIKE]
+            faults.append(UNLIKE)
         return Findings(candidates, faults=tuple(faults))
 
     def scan(self, stacked: Image, exposure: float, least_score: float | None = None) -> tuple[Defects, Array]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from copy import replace
 from typing import Any, Literal, NamedTuple, Self, override
 
+import cv2
 import numpy as np
 from pydantic import Field
 
@@ -18,8 +19,8 @@ from flawline.golden.marks import LABELS, STRAY
 from flawline.golden.part import GoldenPart, Judgement, PartSettings
 from flawline.golden.strays import Leftover, leftover
 from flawline.imaging.decode import read_image
-from flawline.imaging.frames import BLOWN_OUT, DARK, frame_stats
-from flawline.imaging.inspector import Model, ModelSettings
+from flawline.imaging.frames import BLOWN_OUT, DARK, FrameSizes, frame_stats
+from flawline.imaging.inspector import Model, ModelSettings, known_bad_in
 from flawline.imaging.light import noise_level, to_grey
 from flawline.locate.locator import LEAST_SCORE, pyramid
 from flawline.modelfile.archive import ModelFile
@@ -36,6 +37,8 @@ class GoldenSettings(ModelSettings):
     """A difference whose box is shorter than this many pixels is no defect."""
     most_leftover: float | None = Field(None, gt=0)
     """How much may lie beside the parts, in parts; None allows anything."""
+    sizes: FrameSizes | None = None
+    """Those of the taught frames, if the whole frame is the part: a smaller one is then a scrap of it."""
     rules: Rules = Rules(min_parts=1)
 
 
@@ -64,7 +67,9 @@ class GoldenModel(Model):
             prefix = f"{index}."
             arrays = {name.removeprefix(prefix): a for name, a in file.arrays.items() if name.startswith(prefix)}
             variants.append(GoldenPart.from_arrays(own, arrays))
-        return cls(settings, variants, file.provenance)
+        model = cls(settings, variants, file.provenance)
+        model.known_bad = known_bad_in(file)
+        return model
 
     @override
     def _members(self) -> tuple[dict[str, bytes], dict[str, Any]]:
@@ -103,6 +108,9 @@ class GoldenModel(Model):
 
     @override
     def find(self, image: Image, reference: Image | None = None, least_score: float | None = None) -> Findings:
+        size = image.shape[1], image.shape[0]
+        if self.settings.sizes and (scrap := self.settings.sizes.faults(size, may_be_larger=True)):
+            return Findings(faults=tuple(scrap))
         working = self.settings.grey_map.apply(image)
         levels = self.pyramid(working)
         if not (places := self.places(levels)):
@@ -135,7 +143,18 @@ class GoldenModel(Model):
                 if amount > _NEAR_MISS * most
                 else []
             )
-        return Findings(Defects.concatenate(tables), tuple(parts), tuple(faults))
+        unseen = self.settings.grey_map.colour_faults(image, lambda: self._pixels_of(parts, size))
+        return Findings(Defects.concatenate(tables), tuple(parts), (*faults, *unseen))
+
+    def _pixels_of(self, parts: Sequence[Part], size: tuple[int, int]) -> Array:
+        """Return which pixels of a scene are the parts' own and are compared. The belt may have any colour."""
+        pixels = np.zeros(size[::-1], np.uint8)
+        for part in parts:
+            variant = self.variants[part.variant]
+            template = variant.template
+            material = template.solid & template.zone if template.solid.any() else template.zone
+            pixels |= cv2.warpAffine(material.view(np.uint8), variant.to_scene(part), size, flags=cv2.INTER_NEAREST)
+        return pixels > 0
 
     def leftover(self, levels: list[Image], places: list[list[Found]], gain: float) -> Leftover:
         return leftover(places[0][0].variant, levels, [found.outline for rivals in places for found in rivals], gain)

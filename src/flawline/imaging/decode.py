@@ -13,7 +13,8 @@ from flawline.core.errors import FlawlineError
 from flawline.core.files import write_file
 from flawline.core.folders import files_under, natural_key
 from flawline.core.types import Image, ImageSource, PathLike
-from flawline.imaging.headers import MAX_PIXELS, SAVE_AGAIN, open_image_file, parse_header
+from flawline.imaging import jpeg
+from flawline.imaging.headers import MAX_PIXELS, SAVE_AGAIN, TIFF_STARTS, open_image_file, parse_header
 from flawline.imaging.light import displayable
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpe", ".jpeg", ".jfif", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff"})
@@ -45,15 +46,37 @@ def decode_image(data: bytes, name: object) -> Image:
     """Return the pixels of an encoded image; `name` is for messages. Alpha is dropped."""
     header = parse_header(io.BytesIO(data), name)
     try:
-        # Unlike imread, imdecode refuses a cut-off JPEG; unlike IMREAD_UNCHANGED, these flags follow EXIF.
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
-    except cv2.error:
-        image = None
+        stored = _decode_as_stored(data)
+        image = _decode_with_opencv(data) if stored is None else _upright(stored, header.orientation)
+    except MemoryError:
+        raise
+    except Exception as error:  # Each codec has errors of its own.
+        raise FlawlineError(name, "is cut off or damaged", SAVE_AGAIN) from error
+    return _checked(image, name)
+
+
+def _decode_as_stored(data: bytes) -> Image | None:
+    """Return the pixels of the formats that OpenCV may misread, before any turn; None leaves the file to OpenCV."""
+    if data.startswith(TIFF_STARTS):
+        from flawline.imaging.tiff import decode_tiff
+
+        return decode_tiff(data)
+    return jpeg.decode_jpeg(data) if data.startswith(jpeg.START) else None
+
+
+def _decode_with_opencv(data: bytes) -> Image:
+    # Unlike imread, imdecode refuses a cut-off JPEG; unlike IMREAD_UNCHANGED, these flags follow EXIF.
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
     if image is None:
-        raise FlawlineError(name, "is cut off or damaged", SAVE_AGAIN)
-    if 8 < header.bits < 16:
-        image >>= 16 - header.bits  # OpenCV stretches packed samples to 16 bits.
-    return _checked(cv2.cvtColor(image, cv2.COLOR_BGR2RGB, image) if image.ndim == 3 else image, name)
+        raise ValueError("OpenCV cannot decode it")
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, image) if image.ndim == 3 else image
+
+
+def _upright(stored: Image, orientation: int) -> Image:
+    image = stored.swapaxes(0, 1) if orientation >= 5 else stored
+    if orientation in (2, 3, 6, 7):
+        image = image[:, ::-1]
+    return image[::-1] if orientation in (3, 4, 7, 8) else image
 
 
 def read_image(source: ImageSource) -> Image:

@@ -1,10 +1,11 @@
-"""Telling a usable frame from one that is black, blown out, blank or badly blurred."""
+"""Telling a usable frame from one that is black, blown out, blank, badly blurred or of another size."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
+from pydantic import PositiveInt
 
 from flawline.core.settings import Settings
 from flawline.core.types import Image
@@ -13,7 +14,10 @@ from flawline.imaging.light import exposure, sparse, to_grey
 DARK = "the frame is black or far too dark: check the light and the exposure"
 BLOWN_OUT = "the frame is blown out: check the light and the exposure"
 BLURRED = "the frame is badly blurred: check the focus and the exposure time"
+BLANK = "the frame is blank: check the camera and that a part is in view"
 _LINES = 48
+_LEAST_SLACK, _MOST_SLACK = 0.02, 0.25
+"""By what share a side may lie beyond those learned from: a few pixels for one camera, and more if frames varied."""
 
 
 class FrameStats(NamedTuple):
@@ -28,6 +32,10 @@ class FrameStats(NamedTuple):
     """The same for the strongest slopes, which noise added after the blur does not restore."""
     noise: float
     """The curvature over 1 px, over the exposure."""
+    structure: float
+    """The contrast that is left when white noise is taken out."""
+    width: int
+    height: int
 
 
 def frame_stats(image: Image) -> FrameStats:
@@ -36,11 +44,21 @@ def frame_stats(image: Image) -> FrameStats:
     level = exposure(image)
     rows = image[:: max(1, image.shape[0] // _LINES)]
     columns = image[:, :: max(1, image.shape[1] // _LINES)].swapaxes(0, 1)
-    measures = [_sharpness(to_grey(np.ascontiguousarray(lines)).astype(np.float32)) for lines in (rows, columns)]
+    greys = [to_grey(np.ascontiguousarray(lines)).astype(np.float32) for lines in (rows, columns)]
     # Motion blurs one direction only, so the worse direction counts.
-    detail, edges, noise = np.min(measures, axis=0).tolist()
+    detail, edges, noise = np.min([_sharpness(lines) for lines in greys], axis=0).tolist()
     scale = max(level, 1.0)
-    return FrameStats(level, float(np.mean(values >= 250)), float(values.std()) / scale, detail, edges, noise / scale)
+    clipped, contrast = float(np.mean(values >= 250)), float(values.std()) / scale
+    structure = max(map(_structure, greys)) / scale
+    return FrameStats(level, clipped, contrast, detail, edges, noise / scale, structure, *image.shape[1::-1])
+
+
+def _structure(lines: Image) -> float:
+    """Return the root of the covariance of neighbouring pixels, to which white noise adds nothing."""
+    if lines.shape[1] < 2:
+        return 0.0
+    centred = lines - lines.mean()
+    return float(np.sqrt(abs(np.mean(centred[:, 1:] * centred[:, :-1]))))
 
 
 def _sharpness(lines: Image) -> tuple[float, float, float]:
@@ -57,6 +75,27 @@ def usual_sharpness(frames: Sequence[FrameStats]) -> float:
     return max(float(np.median([frame.edges for frame in frames])), 1e-3)
 
 
+class FrameSizes(Settings):
+    """The least and the greatest short and long side of the frames learned from. A frame may stand or lie."""
+
+    least: tuple[PositiveInt, PositiveInt]
+    greatest: tuple[PositiveInt, PositiveInt]
+
+    @classmethod
+    def learn(cls, sizes: Sequence[tuple[int, int]]) -> Self:
+        sides = np.sort(sizes, axis=1)
+        return cls(least=sides.min(0).tolist(), greatest=sides.max(0).tolist())
+
+    def faults(self, size: tuple[int, int], may_be_larger: bool = False) -> list[str]:
+        """Return in words that a frame of this width and height is a scrap or another camera's; else nothing."""
+        spread = np.max(np.divide(self.greatest, self.least)) - 1
+        room, sides = 1 + np.clip(spread, _LEAST_SLACK, _MOST_SLACK), np.sort(size)
+        if (sides * room >= self.least).all() and (may_be_larger or (sides / room <= self.greatest).all()):
+            return []
+        known = " to ".join(dict.fromkeys(f"{long}x{short}" for short, long in (self.least, self.greatest)))
+        return [f"the frame is {size[0]}x{size[1]}, but the model learned from {known}: check the camera's settings"]
+
+
 class FrameLimits(Settings):
     """The bounds of a usable frame, set well outside the frames a model learned from."""
 
@@ -65,6 +104,9 @@ class FrameLimits(Settings):
     min_contrast: float
     min_detail: float
     min_edges: float
+    min_structure: float = 0.0
+    sizes: FrameSizes | None = None
+    """None in a model of format 1, which does not hold them."""
 
     @classmethod
     def learn(cls, frames: Sequence[FrameStats]) -> Self:
@@ -77,16 +119,21 @@ class FrameLimits(Settings):
             min_contrast=0.15 * low.contrast,
             min_detail=0.4 * low.detail,
             min_edges=0.55 * low.edges,
+            # A surface that itself looks like noise has no structure to ask for.
+            min_structure=0.2 * low.structure if all(f.structure > 0.4 * f.contrast for f in frames) else 0,
+            sizes=FrameSizes.learn([(frame.width, frame.height) for frame in frames]),
         )
 
     def faults(self, frame: FrameStats) -> list[str]:
         """Return what is wrong with a frame, in words; nothing if it can be inspected."""
+        if self.sizes and (faults := self.sizes.faults((frame.width, frame.height))):
+            return faults
         if frame.exposure <= self.min_exposure:
             return [DARK]
         if frame.clipped > self.max_clipped:
             return [BLOWN_OUT]
-        if frame.contrast <= self.min_contrast:
-            return ["the frame is blank: check the camera and that a part is in view"]
+        if frame.contrast <= self.min_contrast or frame.structure < self.min_structure:
+            return [BLANK]
         if frame.detail < self.min_detail or frame.edges < self.min_edges:
             return [BLURRED]
         return []

@@ -2,20 +2,18 @@
 
 import os
 import stat
-import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import BinaryIO
 
-import numpy as np
-from PIL import BmpImagePlugin, ImageFile, JpegImagePlugin, PngImagePlugin, PpmImagePlugin, TiffImagePlugin
+from PIL import BmpImagePlugin, ImageFile, JpegImagePlugin, PngImagePlugin, PpmImagePlugin
 
 from flawline.core.errors import FlawlineError
 from flawline.core.types import PathLike
 
 MAX_PIXELS = 400_000_000
 MAX_FILE_BYTES = 2_000_000_000
-_TIFF = b"II", b"MM"
+TIFF_STARTS = b"II", b"MM"
 _LONGEST_START = 4096
 
 # Pillow reads only the headers. Its classes are used directly because Image.open has a lower, process-wide limit.
@@ -24,42 +22,48 @@ _HEADER_READERS: dict[tuple[bytes, ...], Callable[[BinaryIO], ImageFile.ImageFil
     (b"\xff\xd8",): JpegImagePlugin.JpegImageFile,
     (b"BM",): BmpImagePlugin.BmpImageFile,
     (b"P",): PpmImagePlugin.PpmImageFile,
-    _TIFF: TiffImagePlugin.TiffImageFile,
 }
-_ORIENTATION_TAG, _BITS_TAG = 274, 258
+_ORIENTATION_TAG = 274
 SAVE_AGAIN = "Copy or save the image again"
 
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    """The upright size, and a TIFF's bits a sample."""
+    """The upright size, and the EXIF orientation, from 1 to 8, in which the pixels are stored."""
 
     width: int
     height: int
-    bits: int
+    orientation: int = 1
 
 
 def parse_header(file: BinaryIO, name: object) -> Header:
+    """Return an image's header; `name` is for messages. Raise FlawlineError unless it is one image within the limit."""
+    try:
+        width, height, orientation, several_pages = _stored_layout(file)
+    except Exception as error:  # Neither Pillow nor tifffile keeps to a few kinds of error on damaged bytes.
+        raise FlawlineError(name, "is not a readable PNG, JPEG, BMP, TIFF or PGM image", SAVE_AGAIN) from error
+    if several_pages:
+        raise FlawlineError(name, "has several pages or frames", "Save each as a file of its own")
+    if width * height > MAX_PIXELS:
+        cause = f"has {width}x{height} pixels, over the limit of {MAX_PIXELS // 10**6} megapixels"
+        raise FlawlineError(name, cause, "Cut it into smaller images")
+    if orientation in (5, 6, 7, 8):
+        return Header(height, width, orientation)
+    return Header(width, height, orientation if orientation in (2, 3, 4) else 1)
+
+
+def _stored_layout(file: BinaryIO) -> tuple[int, int, int, bool]:
+    """Return the width and height as stored, the orientation, and whether there are several pages."""
     start = file.read(2)
-    for reader in (reader for marks, reader in _HEADER_READERS.items() if start.startswith(marks)):
-        file.seek(0)
-        try:
-            header = reader(file)
-            width, height = header.size
-            tiff = isinstance(header, TiffImagePlugin.TiffImageFile)
-            pages = getattr(header, "is_animated", False)
-            bits = np.max(header.tag_v2.get(_BITS_TAG, 1)) if tiff else 8  # type: ignore[attr-defined]
-            # Pillow gives a TIFF's size upright already; asking a PNG that has no EXIF for it would decode the pixels.
-            sideways = not tiff and "exif" in header.info and header.getexif().get(_ORIENTATION_TAG) in (5, 6, 7, 8)
-        except SyntaxError, OSError, ValueError, EOFError, struct.error:
-            continue
-        if pages:
-            raise FlawlineError(name, "has several pages or frames", "Save each as a file of its own")
-        if width * height > MAX_PIXELS:
-            cause = f"has {width}x{height} pixels, over the limit of {MAX_PIXELS // 10**6} megapixels"
-            raise FlawlineError(name, cause, "Cut it into smaller images")
-        return Header(height, width, int(bits)) if sideways else Header(width, height, int(bits))
-    raise FlawlineError(name, "is not a readable PNG, JPEG, BMP, TIFF or PGM image", SAVE_AGAIN)
+    file.seek(0)
+    if start in TIFF_STARTS:
+        from flawline.imaging.tiff import read_layout  # Only those who read TIFFs wait for tifffile to load.
+
+        return read_layout(file)
+    header = next(reader for marks, reader in _HEADER_READERS.items() if start.startswith(marks))(file)
+    # Asking a PNG that has no EXIF for it would decode the pixels.
+    orientation = header.getexif().get(_ORIENTATION_TAG, 1) if "exif" in header.info else 1
+    return *header.size, orientation, getattr(header, "is_animated", False)
 
 
 def open_image_file(path: PathLike) -> BinaryIO:
@@ -85,7 +89,7 @@ class HeaderReader:
     """Reads many files' headers. One camera's files mostly begin with the same bytes, which need parsing only once."""
 
     def __init__(self) -> None:
-        self._start, self._header = b"", Header(0, 0, 0)
+        self._start, self._header = b"", Header(0, 0)
 
     def read(self, path: PathLike) -> Header:
         with open_image_file(path) as file:
@@ -95,5 +99,5 @@ class HeaderReader:
                 file.seek(0)
                 start = file.read(min(length, _LONGEST_START + 1))
                 # A TIFF's header may lie anywhere in its file.
-                self._start = b"" if start.startswith(_TIFF) or len(start) > _LONGEST_START else start
+                self._start = b"" if start.startswith(TIFF_STARTS) or len(start) > _LONGEST_START else start
             return self._header

@@ -21,6 +21,10 @@ from flawline.imaging.measure import measured
 from flawline.imaging.scale import Scale
 from flawline.modelfile.archive import ModelFile, write_model_file
 
+_KNOWN_BAD = "known_bad."
+_NEAR_MISS = 0.6
+"""A candidate with this share of the threshold is measured even if no size limit applies yet: one may be tried."""
+
 
 class Judge(ABC):
     """An `Inspector` that reads its input, measures, decides, times itself and turns bad input into an `error`."""
@@ -46,13 +50,17 @@ class Judge(ABC):
                 if faults
                 else self.find(pixels, None if reference is None else read_image(reference))
             )
-            candidates = measured(pixels, found.candidates, self.rules.least_score, self.scale)
+            candidates = measured(pixels, found.candidates, self._least_measured_score(), self.scale)
             result = decide(candidates, found.parts, self.rules, found.faults, found.readings)
             result = replace(result, size=size, heat=found.heat, picture=partial(read_picture, image))
         except FlawlineError as error:
             result = not_inspected(str(error))
         name = os.fspath(image) if isinstance(image, str | os.PathLike) else None
         return replace(result, image=name, ms=(time.perf_counter() - start) * 1000)
+
+    def _least_measured_score(self) -> float:
+        """Near misses need sizes too, or a stored result could not be judged again under a lower threshold."""
+        return 0.0 if any(limit.sizes for limit in self.rules.limits) else _NEAR_MISS * self.rules.least_score
 
     @abstractmethod
     def find(self, image: Image, reference: Image | None = None) -> Findings:
@@ -72,6 +80,8 @@ class Model(Judge):
 
     KIND: str
     settings: Any
+    known_bad: tuple[Image, ...] = ()
+    """The images that it was taught to reject, kept so that no later addition lets them pass."""
 
     def __init__(self, settings: ModelSettings, provenance: dict[str, Any]) -> None:
         self.settings, self.rules, self.scale, self.provenance = settings, settings.rules, settings.scale, provenance
@@ -91,7 +101,9 @@ class Model(Judge):
 
     def contents(self) -> ModelFile:
         settings = self.settings.model_copy(update={"rules": self.rules, "scale": self.scale})
-        return ModelFile(self.KIND, settings.model_dump(mode="json", by_alias=True), self.provenance, *self._members())
+        graphs, arrays = self._members()
+        arrays |= {f"{_KNOWN_BAD}{number}": image for number, image in enumerate(self.known_bad)}
+        return ModelFile(self.KIND, settings.model_dump(mode="json", by_alias=True), self.provenance, graphs, arrays)
 
     def save(self, path: PathLike) -> None:
         """Write the model as a .flaw file, atomically."""
@@ -101,3 +113,8 @@ class Model(Judge):
     def __reduce__(self) -> tuple[Any, ...]:
         # Models are sent to other processes to work one image a core.
         return self.from_file, (self.contents(), 1)
+
+
+def known_bad_in(file: ModelFile) -> tuple[Image, ...]:
+    """Return the images that `Model.contents` stored of `Model.known_bad`."""
+    return tuple(image for name, image in file.arrays.items() if name.startswith(_KNOWN_BAD))

@@ -1,17 +1,23 @@
 """Grey levels: one mapping from any depth to 0..255, and a measure of exposure."""
 
 import math
-from collections.abc import Iterable
-from typing import Self
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
 from pydantic import Field
 
 from flawline.core.settings import Settings
-from flawline.core.types import Image
+from flawline.core.types import Array, Image
+from flawline.imaging.band import Band, band_levels
+from flawline.imaging.colour import CELL, PLAIN_COLOUR, coloured_cells
 
 _WHITES = (255.0, 1023.0, 4095.0, 16383.0, 65535.0)
+_MAX_CAST_OF_ANY_CAMERA = 0.4
+"""How far a frame's channels may differ overall, as a share of their mean, if no white balance was ever seen."""
+_MAX_CAST_OF_TAUGHT_CAMERA = 0.22
+"""The same after neutral RGB images: red may drift up by a tenth while blue drifts down."""
 
 
 def to_grey(image: Image) -> Image:
@@ -34,14 +40,43 @@ def exposure(image: Image) -> float:
 
 
 def has_colour(image: Image) -> bool:
-    """Return whether the channels differ by more than compression would explain."""
-    return image.ndim == 3 and bool(np.mean(np.ptp(sparse(image), axis=2) > 0.04 * exposure(image)) > 0.001)
+    """Return whether the channels differ by more than compression would explain, widely or in one small place."""
+    if image.ndim == 2:
+        return False
+    level = exposure(image)
+    # Half of what inspection takes for a colour, so that no good part lies on the brink.
+    least = PLAIN_COLOUR / 2
+    widely = np.mean(np.ptp(sparse(image), axis=2) > least * level) > 0.001
+    return bool(widely or coloured_cells(image, level, 0, least).any())
+
+
+def _is_grey(image: Image) -> bool:
+    """Return whether an image has one channel or three equal ones. A few pixels mostly settle it."""
+    return image.ndim == 2 or not any(np.ptp(pixels, axis=2).any() for pixels in (sparse(image, 100), image))
 
 
 def _possible_whites(image: Image) -> list[float]:
     peak = float(image.max())
     whites = (1.0, *_WHITES) if image.dtype.kind == "f" else _WHITES
     return [white for white in whites if peak <= white * (1.5 if white == 1 else 1)] or [peak]
+
+
+class _Survey(NamedTuple):
+    """What a `GreyMap` learns from one image, in the image's own values. An 8-bit image has no `white`."""
+
+    exposure: float
+    white: float | None
+    levels: Array
+    is_rgb: bool
+    has_colour: bool
+    plainly_coloured: bool
+
+    @classmethod
+    def of(cls, image: Image) -> Self:
+        level, coloured = exposure(image), has_colour(image)
+        white = None if image.dtype == np.uint8 else _possible_whites(image)[0]
+        plainly = coloured and bool(coloured_cells(image, level, _MAX_CAST_OF_ANY_CAMERA, 2 * PLAIN_COLOUR).any())
+        return cls(level, white, band_levels(sparse(image)), image.ndim == 3, coloured, plainly)
 
 
 class GreyMap(Settings):
@@ -52,22 +87,59 @@ class GreyMap(Settings):
     """The value that meant white in the deep images learned from, if there were any."""
     exposure: float = Field(160.0, gt=0)
     """The usual exposure of the working images."""
+    band: Band | None = None
+    """Set if the deep images used only a narrow band of their values, which is then spread over the greys."""
+    max_cast: float = Field(_MAX_CAST_OF_ANY_CAMERA, ge=0, le=1)
+    needs_colour: bool = False
+    """Whether every image learned from was plainly coloured, so that a grey one lacks what the model goes by."""
 
     @classmethod
     def learn(cls, images: Iterable[Image]) -> Self:
-        seen = [(exposure(i), None if i.dtype == np.uint8 else _possible_whites(i)[0], has_colour(i)) for i in images]
-        deepest = max((white for _, white, _ in seen if white), default=None)
-        levels = [level * 255 / (deepest if white and deepest else 255) for level, white, _ in seen]
-        colour = any(colour for _, _, colour in seen)
-        return cls(colour=colour, white=deepest, exposure=max(float(np.median(levels)), 1.0))
+        """Return the map for images like these, which are read once and not kept."""
+        surveys = [_Survey.of(image) for image in images]
+        deepest = max((survey.white for survey in surveys if survey.white), default=None)
+        gains = [255 / deepest if survey.white and deepest else 1 for survey in surveys]
+        levels = [survey.levels * gain for survey, gain in zip(surveys, gains, strict=True)]
+        usual = float(np.median([survey.exposure * gain for survey, gain in zip(surveys, gains, strict=True)]))
+        band = Band.learn(levels) if deepest else None
+        return cls(
+            colour=any(survey.has_colour for survey in surveys),
+            white=deepest,
+            exposure=max(band.grey_of(usual) if band else usual, 1.0),
+            band=band,
+            max_cast=_MAX_CAST_OF_TAUGHT_CAMERA if all(s.is_rgb for s in surveys) else _MAX_CAST_OF_ANY_CAMERA,
+            needs_colour=all(survey.plainly_coloured for survey in surveys),
+        )
 
     def apply(self, image: Image) -> Image:
         """Return the working image, (H, W, 3) for a colour model and (H, W) otherwise."""
         if image.dtype != np.uint8:
-            image = np.clip(image * np.float32(255 / self._white_of(image)), 0, 255)
+            image = image * np.float32(255 / self._white_of(image))
+        if self.band:
+            image = self.band.stretch(image, band_levels(sparse(image)))
+        if image.dtype != np.uint8:
+            image = np.clip(image, 0, 255)
         if self.colour and image.ndim == 2:
             return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB)
         return image if self.colour else to_grey(image)
+
+    def colour_faults(self, image: Image, inspected: Callable[[], Array] | None = None) -> tuple[str, ...]:
+        """Return why the working image does not stand for an image's colours, in words; nothing if it does.
+
+        `inspected` returns the boolean pixels that matter, if not all do. It is called only if there is colour.
+        """
+        if self.needs_colour and _is_grey(image):
+            return ("the frame is grey, but the model learned from colour: check the camera's pixel format",)
+        if self.colour or image.ndim == 2:
+            return ()
+        cells = coloured_cells(image, exposure(image), self.max_cast)
+        if inspected and cells.any():
+            shares = cv2.resize(inspected() * np.uint8(255), cells.shape[::-1], interpolation=cv2.INTER_AREA)
+            cells &= shares > 127
+        if not cells.any():
+            return ()
+        y, x = (np.argwhere(cells)[np.count_nonzero(cells) // 2] * CELL + CELL // 2).tolist()
+        return (f"there is colour at {x}, {y}, but the model learned only grey: check the part and the white balance",)
 
     def _white_of(self, image: Image) -> float:
         """Files do not say how many of their bits are used: take the depth that gives the usual exposure."""
@@ -75,7 +147,8 @@ class GreyMap(Settings):
         if self.white in whites and (self.white == 1) == (whites[0] == 1):
             return self.white
         level = max(exposure(image), 1e-6)
-        return min(whites, key=lambda white: abs(math.log(level * 255 / white / self.exposure)))
+        usual = max(self.band.high, 1e-6) if self.band else self.exposure
+        return min(whites, key=lambda white: abs(math.log(level * 255 / white / usual)))
 
 
 def displayable(image: Image) -> Image:

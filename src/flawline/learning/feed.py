@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import cv2
+
 from flawline.core.errors import FlawlineError
 from flawline.core.parallel import map_in_order
 from flawline.core.progress import Progress
@@ -13,7 +15,7 @@ from flawline.datasets.layout import Layout
 from flawline.datasets.tracing import with_lines
 from flawline.detector.golden_image import golden_image
 from flawline.detector.model import DetectorSettings
-from flawline.imaging.decode import read_image, read_picture
+from flawline.imaging.decode import read_image
 from flawline.imaging.frames import FrameLimits, FrameStats, frame_stats, usual_sharpness
 from flawline.imaging.light import GreyMap, to_grey
 from flawline.imaging.twins import Twins
@@ -26,6 +28,17 @@ class Shown(NamedTuple):
     sample: Sample
     stacked: Image
     frame: FrameStats
+
+
+def _with_every_class(samples: Sequence[Sample]) -> list[Sample]:
+    """Return the first samples, and one of each class that they lack: colour may show only in a rare class."""
+    chosen = list(samples[:_FIRST_IMAGES])
+    shown = {label for sample in chosen for label in sample.defects.labels}
+    for sample in samples[_FIRST_IMAGES:]:
+        if not shown.issuperset(sample.defects.labels):
+            chosen.append(sample)
+            shown.update(sample.defects.labels)
+    return chosen
 
 
 class Feed:
@@ -43,10 +56,10 @@ class Feed:
         self._source, self._progress = source, progress
         self._twins = None if reference is None else Twins(reference)
         self.arrays: dict[str, Array] = {}
-        grey_map = GreyMap.learn(read_image(sample.image) for sample in samples[:_FIRST_IMAGES])
+        grey_map = GreyMap.learn(read_image(sample.image) for sample in _with_every_class(samples))
         self._golden = None
         if self._twins and self._twins.golden:
-            self.arrays["golden"] = to_grey(read_picture(self._twins.path))
+            self.arrays["golden"] = cv2.convertScaleAbs(to_grey(grey_map.apply(read_image(self._twins.path))))
             self._golden = golden_image(self.arrays["golden"], self._twins.path)
         self.settings = DetectorSettings(
             classes=classes,

@@ -12,9 +12,9 @@ from flawline.core.types import Array
 from flawline.golden.model import GoldenModel, GoldenSettings
 from flawline.golden.part import GoldenPart
 from flawline.golden.template import cut_patch
-from flawline.imaging.frames import frame_stats, usual_sharpness
+from flawline.imaging.frames import FrameSizes, frame_stats, usual_sharpness
 from flawline.imaging.light import GreyMap
-from flawline.learning.rigid import MOST_PATCHES, Sighting, add_to_part, draft_of, teach_part
+from flawline.learning.rigid import FRAME_MAY_HIDE, MOST_PATCHES, Sighting, add_to_part, draft_of, teach_part
 from flawline.learning.wishes import Shot, Wishes, spread_over
 from flawline.modelfile.archive import provenance
 
@@ -108,8 +108,10 @@ def _with_scenes(
 ) -> tuple[GoldenModel, list[int]]:
     """Return the model with room for whatever else the good scenes show, and how many parts each holds."""
     model, counts, most = GoldenModel(settings, variants, facts), [], settings.most_leftover
+    sizes = [settings.sizes.least, settings.sizes.greatest] if settings.sizes else []
     for shot in shots:
         levels = model.pyramid(working := shot.working())
+        sizes.append((working.shape[1], working.shape[0]))
         if not (places := model.places(levels)):
             raise FlawlineError(shot.name, "shows no closed contour that can be matched", "Use --method aligned")
         counts.append(len(places))
@@ -120,18 +122,8 @@ def _with_scenes(
         most = most and max(most, _STRAY + 1.2 * model.leftover(levels, places, gain).amount)
     changes = wishes.model_dump(include={"sensitivity", "min_size"}, exclude_none=True)
     changes |= {"most_leftover": None if wishes.allow_strays else most}
-    changes |= {"rules": Rules(min_parts=wishes.parts)} if wishes.parts else {}
+    if wishes.parts:
+        changes["rules"] = settings.rules.model_copy(update={"min_parts": wishes.parts})
+    if any(variant.settings.may_hide == FRAME_MAY_HIDE for variant in variants):
+        changes["sizes"] = FrameSizes.learn(sizes)
     return GoldenModel(settings.model_copy(update=changes), variants, facts), counts
-
-
-def rejecting(model: GoldenModel, bad: Sequence[Shot], good: Sequence[Shot], progress: Progress) -> GoldenModel:
-    """Return the model with its threshold lowered, if need be, until the known bad parts are rejected."""
-    passed = [result.score for shot in bad if (result := model.inspect(shot.working())).verdict == "ok"]
-    progress.say(f"{len(bad) - len(passed)} of the {len(bad)} known bad parts are rejected.")
-    if passed:
-        model.rules = model.rules.with_min_score(0.97 * min(passed))
-        lost = sum(model.inspect(shot.working()).verdict != "ok" for shot in good)
-        progress.say(
-            f"The threshold is lowered to {model.rules.min_score:.2f} for the rest; that rejects {lost} taught images."
-        )
-    return model

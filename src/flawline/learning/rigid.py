@@ -24,6 +24,8 @@ from flawline.locate.learn import learn_locator
 from flawline.locate.locator import Locator, pyramid
 
 MOST_PATCHES = 60
+FRAME_MAY_HIDE = 0.25
+"""Where the whole image is the part, this share of it may have moved out of view."""
 _MARGIN = 16
 _RING = 3
 """How far beyond its tolerance the background is compared, for burrs. Clutter further off is no matter."""
@@ -112,7 +114,7 @@ def first_draft(shot: Shot, region: Array | None, tolerance: int | None, images:
     if locator is None or len(edge_pixels(grey[1], 2 * noise_level(grey[0]) + 3)) < 8:
         remedy = "Show the part in focus, and mark it with --roi; for a plain surface use --method appearance"
         raise NotOnePart(shot.name, "is blank: it has no edges to find a part by", remedy)
-    may_hide = 0.0 if solid.any() else 0.02 if region is not None else 0.25
+    may_hide = 0.0 if solid.any() else 0.02 if region is not None else FRAME_MAY_HIDE
     return Draft(locator, template, anchor_in_patch, anchor, cut(body), may_hide, by_itself)
 
 

@@ -16,11 +16,13 @@ from flawline.golden.model import GoldenModel
 from flawline.imaging.decode import list_images, read_image
 from flawline.imaging.inspector import Model
 from flawline.imaging.light import GreyMap, to_grey
+from flawline.learning.additions import check_covered, review_additions
 from flawline.learning.appearance import teach_appearance
 from flawline.learning.appearance_adding import add_to_appearance
 from flawline.learning.appearance_limits import LEAST_PARTS
 from flawline.learning.choice import choose_method
-from flawline.learning.golden import add_to_golden, rejecting, teach_golden
+from flawline.learning.golden import add_to_golden, teach_golden
+from flawline.learning.known_bad import NamedImage, keep_rejecting, lower_threshold, remember
 from flawline.learning.wishes import Shot, Wishes
 from flawline.recipes.load import load_model
 
@@ -60,39 +62,60 @@ def teach(
         raise FlawlineError("--variant", "needs a model to add to", "Pass --add as well")
     if earlier is not None and not isinstance(earlier, GoldenModel | AppearanceModel):
         raise FlawlineError(add_to, "was not taught from good parts", "Add to a model that `flawline teach` made")
-    first = [source for _, source in sources[:24]]
-    grey_map = earlier.settings.grey_map if earlier else GreyMap.learn(map(read_image, first))
+    grey_map = earlier.settings.grey_map if earlier else GreyMap.learn(read_image(source) for _, source in sources)
     shots = [Shot(name, partial(_working, grey_map, source)) for name, source in sources]
     region = _region(shots[0], roi, mask)
-    known_bad = [Shot(name, partial(_working, grey_map, source)) for name, source in _named(bad, list_images)]
-    if isinstance(earlier, AppearanceModel):
-        if region is not None or known_bad or wishes != Wishes():
+    bad_sources = _named(bad, list_images)
+    model: Model
+    if earlier:
+        if isinstance(earlier, AppearanceModel) and (region is not None or bad_sources or wishes != Wishes()):
             raise FlawlineError(
                 "--add", "keeps an appearance model's region and limits", "Teach a new model to change them"
             )
-        return add_to_appearance(earlier, shots, progress)
-    if method == "auto" and not earlier:
+        if not variant:
+            review_additions(earlier, sources, progress)
+        if isinstance(earlier, AppearanceModel):
+            model = add_to_appearance(earlier, shots, progress)
+        else:
+            model = add_to_golden(earlier, shots, region, variant, wishes, progress)
+        check_covered(model, sources, some_left_out=variant)
+        keep_rejecting(model, earlier.known_bad, sources, progress)
+    else:
+        known_bad = [Shot(name, partial(_working, grey_map, source)) for name, source in bad_sources]
+        model = _teach_anew(method, shots, known_bad, region, grey_map, weights, wishes, progress)
+    if bad_sources:
+        if isinstance(model, GoldenModel):
+            lower_threshold(model, bad_sources, sources, progress)
+        remember(model, bad_sources, progress)
+    return model
+
+
+def _teach_anew(
+    method: str,
+    shots: Sequence[Shot],
+    known_bad: Sequence[Shot],
+    region: Array | None,
+    grey_map: GreyMap,
+    weights: PathLike | None,
+    wishes: Wishes,
+    progress: Progress,
+) -> Model:
+    if method == "auto":
         method, reason = choose_method(shots, region)
         progress.say(f"Using the method {method}, because {reason}.")
-    if method == "appearance" and not earlier:
-        if len(shots) < LEAST_PARTS:
-            raise FlawlineError("appearance", f"needs at least {LEAST_PARTS} images", "Give ten or more good parts")
-        if wishes.parts or wishes.tolerance is not None:
-            raise FlawlineError(
-                "appearance", "has no parts to count and no outline", "Leave out --parts and --tolerance"
-            )
-        return teach_appearance(shots, known_bad, region, grey_map, weights, wishes, progress)
-    if earlier:
-        model = add_to_golden(earlier, shots, region, variant, wishes, progress)
-    else:
-        model = teach_golden(shots, region, grey_map, "contour" if method == "contour" else "aligned", wishes, progress)
-    return rejecting(model, known_bad, shots, progress) if known_bad else model
+    if method != "appearance":
+        return teach_golden(shots, region, grey_map, "contour" if method == "contour" else "aligned", wishes, progress)
+    if len(shots) < LEAST_PARTS:
+        raise FlawlineError("appearance", f"needs at least {LEAST_PARTS} images", "Give ten or more good parts")
+    if wishes.parts or wishes.tolerance is not None:
+        raise FlawlineError("appearance", "has no parts to count and no outline", "Leave out --parts and --tolerance")
+    return teach_appearance(shots, known_bad, region, grey_map, weights, wishes, progress)
 
 
 def _named(
     sources: ImageSource | Sequence[ImageSource], files: Callable[[list[PathLike]], list[str]]
-) -> list[tuple[str, ImageSource]]:
-    named: list[tuple[str, ImageSource]] = []
+) -> list[NamedImage]:
+    named: list[NamedImage] = []
     for number, source in enumerate([sources] if isinstance(sources, str | os.PathLike | np.ndarray) else sources, 1):
         named += (
             [(f"image {number}", source)]
@@ -114,9 +137,7 @@ def _working(grey_map: GreyMap, source: ImageSource) -> Image:
     return grey_map.apply(read_image(source))
 
 
-def _readable(
-    good: ImageSource | Sequence[ImageSource], needs_first: bool, progress: Progress
-) -> list[tuple[str, ImageSource]]:
+def _readable(good: ImageSource | Sequence[ImageSource], needs_first: bool, progress: Progress) -> list[NamedImage]:
     """Return each image with its name; one that cannot be read is named and left out."""
     readable, errors = [], []
     for name, source in _named(good, _good_files):

@@ -20,7 +20,8 @@ from flawline.core.files import atomic_file, check_writable
 from flawline.core.settings import first_complaint
 from flawline.core.types import Array, PathLike
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 adds what a model covers and its known bad parts. A file of format 1 gets those settings' defaults."""
 MAX_UNPACKED_BYTES = 2_000_000_000
 MAX_MANIFEST_BYTES = 20_000_000
 _MANIFEST = "manifest.json"
