@@ -1,4 +1,5 @@
 import os
+import shutil
 
 from playwright.sync_api import expect
 
@@ -82,6 +83,8 @@ def test_limits_are_tried_before_they_hold_zones_are_drawn_and_both_are_undone(s
     assert verdict() == "ng"
     page.click("#limits button")
     drag(page, "#zone-board", 0.4, 0.4, 0.6, 0.6)
+    page.click("#try")
+    expect(page.locator("#trial")).to_contain_text("Of 2 stored results, 2 rejected would pass")
     look(page, "recipe")
     for button, change, outcome in (("#apply", "changed", "ok"), ("#back", "back", "ng")):
         page.click(button)
@@ -118,3 +121,37 @@ def test_the_demo_runs_a_conveyor(station, page, tmp_path):
     page.goto(str(own.base_url))
     expect(page.locator("#verdict")).to_have_text("NG")
     assert own.results()[0]["source"] == "conveyor"
+
+
+def test_a_green_verdict_goes_when_the_next_file_is_refused(station, page, files, tmp_path):
+    server = station("upload_mb = 0.6")
+    (tmp_path / "large.png").write_bytes(bytes(700_000))
+    page.goto(str(server.base_url))
+    page.set_input_files("#upload", files[0])
+    expect(page.locator("#verdict")).to_have_text("OK")
+    page.set_input_files("#upload", tmp_path / "large.png")
+    expect(page.locator("#verdict")).to_have_text("ERROR")
+    for _ in range(3):
+        with page.expect_request_finished(lambda request: request.url.endswith("/api/status")):
+            assert page.inner_text("#verdict") == "ERROR" and page.is_hidden("#live-image")
+    expect(page.locator("#reasons")).to_contain_text("Not inspected")
+    server.inspect(files[0])
+    expect(page.locator("#verdict")).to_have_text("OK")
+    expect(page.locator("#live-image")).to_be_visible()
+
+
+def test_a_draft_lands_only_on_the_recipe_that_it_was_made_for(station, page, files, plate_file, tmp_path):
+    shutil.copy(plate_file, tmp_path / "other.flaw")
+    server = station("recipes = ['other.flaw']")
+    page.goto(f"{server.base_url}/#recipe")
+    expect(page.locator("#drafted-for")).to_have_text("of recipe 1, plate")
+    page.fill("#limit-length", "10")
+    page.click("#add-limit")
+    server.put("/api/recipe", json={"number": 2})
+    page.click("#apply")
+    expect(page.locator("#message")).to_contain_text("recipe 2, other, is in force now. Nothing was changed.")
+    assert server.inspect(files[1]).json()["verdict"] == "ng"
+    server.put("/api/recipe", json={"number": 1})
+    page.click("#apply")
+    expect(page.locator("#changes li").first).to_contain_text("recipe 1, changed")
+    assert server.inspect(files[1]).json()["verdict"] == "ok"

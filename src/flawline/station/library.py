@@ -3,11 +3,13 @@
 import logging
 import secrets
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import tomli_w
+from pydantic import ValidationError
 
 from flawline.core.defects import Defects
 from flawline.core.errors import FlawlineError
@@ -102,7 +104,7 @@ class Library:
 
     def edited(self, recipe: Loaded, changes: Mapping[str, Any]) -> Loaded:
         """Return a recipe with some keys replaced, in a new file, but not yet in force."""
-        document = {key: own for key, own in {**recipe.document, **changes}.items() if own is not None}
+        document = {key: value for key, value in {**recipe.document, **changes}.items() if value is not None}
         models = [self._stored(Path(name)) for name in document["models"]]
         document["models"] = [name if Path(name).is_absolute() else f"../{name}" for name in models]
         write_file(path := self._folder / f"{secrets.token_hex(6)}.toml", tomli_w.dumps(document))
@@ -122,6 +124,15 @@ class Library:
 
     def changes(self, count: int = 100) -> list[dict[str, Any]]:
         return [dict(row) for row in self._database.rows("SELECT * FROM changes ORDER BY id DESC LIMIT ?", count)]
+
+    def settings_of(self, recipe_hash: str, model_hash: str) -> RecipeSettings | None:
+        """Return the settings under which a result with these hashes was made, or None if they cannot be had."""
+        if recipe_hash == model_hash:  # A model ran alone.
+            return RecipeSettings(models=(model_hash,))
+        for row in self._database.rows("SELECT text FROM changes WHERE hash = ?", f"{recipe_hash}+{model_hash}"):
+            with suppress(FlawlineError, ValidationError):
+                return RecipeSettings.model_validate(parse_toml(row["text"], Path(recipe_hash)))
+        return None
 
     def before(self, recipe: Loaded) -> Loaded:
         for change in self.changes():

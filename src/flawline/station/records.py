@@ -5,14 +5,14 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import batched
 from typing import Any
 
 import numpy as np
 
 from flawline.core.defects import SIZE_NAMES, Defects
 from flawline.core.inspection import Inspection, Part
-from flawline.core.records import from_record, to_record
-from flawline.core.rules import Rules
+from flawline.core.records import to_record
 from flawline.reports.table import csv_header, csv_lines
 from flawline.station.database import Database
 
@@ -52,7 +52,7 @@ class Records:
             number = writer.execute(query, list(values.values())).lastrowid
             writer.executemany(
                 "INSERT INTO labels VALUES (?, ?, ?)",
-                [(own, result.verdict, number) for own in set(result.defects.labels)],
+                [(label, result.verdict, number) for label in set(result.defects.labels)],
             )
         return {"id": number, **facts, **answer}
 
@@ -105,8 +105,9 @@ class Records:
         last = 0
         while answers := self.after(last, 500):
             last = answers[-1]["id"]
-            for own in answers:
-                yield "".join(csv_lines(own, *(own[name] for name in FACTS), own.get("correction", {}).get("verdict")))
+            for answer in answers:
+                corrected_to = answer.get("correction", {}).get("verdict")
+                yield "".join(csv_lines(answer, *(answer[name] for name in FACTS), corrected_to))
 
     def summary(self) -> dict[str, Any]:
         """Return the recent verdicts' counts, their rejects by class, and their yield in twenty steps."""
@@ -119,23 +120,15 @@ class Records:
             )
             for defect in json.loads(answer)["defects"]
         )
-        trend = [(own := verdicts[start : start + step]).count("ok") / len(own) for start in range(0, len(rows), step)]
+        trend = [batch.count("ok") / len(batch) for batch in batched(verdicts, step, strict=False)]
         return {
             "counts": {name: verdicts.count(name) for name in ("ok", "ng", "error")},
             "pareto": classes.most_common(8),
             "trend": trend,
         }
 
-    def trial(self, recipe: int, rules: Rules) -> dict[str, Any]:
-        """Return what other rules would have made of a recipe's recent results, and of the corrected among them."""
-        recent = "SELECT id, recipe, verdict, record, correction FROM results ORDER BY id DESC LIMIT ?"
-        rows = self._database.rows(f"SELECT * FROM ({recent}) WHERE recipe = ?", RECENT, recipe)
-        tried = [(row, from_record(json.loads(row["record"]), rules).verdict) for row in rows]
-        known = [(json.loads(row["correction"])["verdict"], new) for row, new in tried if row["correction"]]
-        return {
-            "results": len(rows),
-            "would_pass": [row["id"] for row, new in tried if new == "ok" != row["verdict"]],
-            "would_fail": [row["id"] for row, new in tried if row["verdict"] == "ok" != new],
-            "known_escapes": sum(true != "ok" == new for true, new in known),
-            "known_false_rejects": sum(true == "ok" != new for true, new in known),
-        }
+    def recent(self, recipe: int) -> list[sqlite3.Row]:
+        """Return a recipe's rows among the `RECENT` latest, latest first, with what a trial needs of them."""
+        columns = "id, recipe, recipe_hash, model_hash, verdict, record, correction"
+        latest = f"SELECT {columns} FROM results ORDER BY id DESC LIMIT ?"
+        return self._database.rows(f"SELECT * FROM ({latest}) WHERE recipe = ? ORDER BY id DESC", RECENT, recipe)

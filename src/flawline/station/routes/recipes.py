@@ -18,6 +18,7 @@ from flawline.recipes.zones import Zone
 from flawline.station.library import Loaded
 from flawline.station.line import Line
 from flawline.station.routes.parts import jpeg
+from flawline.station.trial import Trial, try_draft
 
 _MOST_IMAGES = 100
 _MOST_PIXELS = 1_000_000_000
@@ -91,10 +92,13 @@ def recipes_router(line: Line) -> APIRouter:
         return recipe()
 
     @router.post("/recipe/trial")
-    def trial(change: Change) -> dict[str, Any]:
-        """Judge the stored results under a change, without making it. They keep the zones that they had."""
-        (draft := changed(line.recipe, change)).path.unlink()
-        return line.records.trial(draft.number, draft.judge.rules)
+    def trial(change: Change) -> Trial:
+        """Judge the stored results under a change, without making it."""
+        draft = changed(line.recipe, change)
+        try:
+            return try_draft(line, draft)
+        finally:
+            draft.path.unlink()
 
     @router.patch("/recipe")
     def edit(change: Change) -> dict[str, Any]:
