@@ -90,9 +90,10 @@ def test_a_near_miss_that_was_never_measured_is_not_counted_as_too_large(line, l
 
 
 def test_a_threshold_below_the_stored_near_misses_is_not_said_to_change_nothing(line, lot, without_images):
-    assert verdicts(line, lot) == ["ok", "ng"]
+    put_in_force(line, limit=[SMALL | {"max_count": 1}])
+    assert verdicts(line, lot[1:]) == ["ok"]
     assert tried(line, min_score=0.45) == ([], [], [])
-    assert tried(line, min_score=0.05) == ([], [], [1])
+    assert tried(line, min_score=0.3) == ([], [], [1])
 
 
 def test_a_zone_that_leaves_nothing_to_inspect_fails_every_part(line, lot, without_images):

@@ -27,6 +27,7 @@ def to_record(result: Inspection) -> dict[str, Any]:
         "on_parts": found.parts.tolist(),
         "sizes": np.where(np.isfinite(found.sizes), found.sizes.astype(object), None).tolist(),  # type: ignore[call-overload]
         "zones": found.zones.tolist(),
+        "counts": found.counts.tolist(),
         "parts": [
             {name: getattr(part, name) for name in ("x", "y", "angle", "score", "whole", "variant")}
             for part in result.parts
@@ -36,11 +37,18 @@ def to_record(result: Inspection) -> dict[str, Any]:
 
 
 def from_record(record: Mapping[str, Any], rules: Rules) -> Inspection:
-    """Return a record's result under these rules."""
+    """Return a record's result under these rules. In a record without counts, each defect counts as one."""
     sizes = np.array(record["sizes"], float).reshape(-1, len(SIZE_NAMES))
     found = Defects(
-        record["boxes"], record["labels"], record["scores"], None, record["on_parts"], sizes, record["zones"]
+        record["boxes"],
+        record["labels"],
+        record["scores"],
+        parts=record["on_parts"],
+        sizes=sizes,
+        zones=record["zones"],
+        counts=record.get("counts"),
     )
-    parts, readings = [Part(**part) for part in record["parts"]], [Reading(**own) for own in record["readings"]]
+    parts = [Part(**part) for part in record["parts"]]
+    readings = [Reading(**reading) for reading in record["readings"]]
     result = decide(found, parts, rules, record["faults"], readings)
     return replace(result, image=record["image"], ms=record["ms"], size=record["size"] and tuple(record["size"]))

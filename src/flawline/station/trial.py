@@ -146,4 +146,5 @@ def _complete_from(candidates: Defects, threshold: float, model_count: int) -> f
     if model_count > 1:  # Each model's near misses end at another score.
         return threshold
     kept = score_of(_KEPT_STRENGTH * max(1, strength_of(threshold)))
-    return float(candidates.scores.min(initial=min(threshold, kept)))
+    strongest = float(candidates.scores.max()) if len(candidates) else 1.0
+    return min(threshold, kept, strongest)
