@@ -18,7 +18,7 @@ def encoded(mode="RGB", **options):
 
 
 def with_header_quirks(data):
-    """Return a JPEG with an unknown JFIF version, stray bytes in its header, and no coefficients stated for its scan."""
+    """Return a JPEG with an unknown JFIF version, stray bytes in its header, and no coefficients in its scan."""
     data = data.replace(b"JFIF\0\x01", b"JFIF\0\x03").replace(b"\xff\xdb", b"\0\1\2\xff\xdb", 1)
     scan = data.index(b"\xff\xda")
     end = scan + 2 + data[scan + 3]

@@ -80,7 +80,7 @@ def _decode_strictly(data: bytes) -> Image | None:
 
 
 def _zeros_are_no_picture(layout: _Layout) -> bool:
-    """Return whether zero bits mean blocks whose coefficients are all alike. With other tables they mean a flat area."""
+    """Return whether zero bits mean blocks whose coefficients are all alike. Otherwise they mean a flat area."""
     if not layout.sequential:
         return False
     # A table is its class and number, 16 counts of codes, and the symbols, of which the first has the code of zeros.
