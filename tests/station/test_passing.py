@@ -53,6 +53,15 @@ def test_each_part_gets_one_picture_of_itself_alone(step, pitch, degrees):
     assert parts_in(row(step, pitch, 4, degrees)) == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize(("step", "pitch", "degrees"), [(43, 360, 0), (15, 300, 90), (107, 334, 180), (67, 349, 180)])
+def test_a_part_that_comes_as_the_last_one_leaves_is_not_taken_for_it(step, pitch, degrees):
+    assert parts_in(row(step, pitch, 4, degrees)) == [0, 1, 2, 3]
+
+
+def test_a_belt_that_stops_at_once_from_speed_keeps_count():
+    assert parts_in(row_at([*range(0, 400, 90), *[360] * 5, *range(450, 900, 90)], 200, 2)) == [0, 1]
+
+
 def test_a_creeping_part_is_one_part():
     assert parts_in(row_at([0, *np.arange(55, 170, 0.4), *range(170, 530, 20)], 0, 1)) == [0]
 

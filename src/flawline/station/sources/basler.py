@@ -94,9 +94,9 @@ class BaslerCamera:
             ) from error
 
     def next_frame(self, timeout_ms: int = 200) -> Image | None:
-        if self._after_gap is not None:
-            frame, self._after_gap = self._after_gap, None
-            return frame
+        kept, self._after_gap = self._after_gap, None
+        if kept is not None:
+            return kept
         lost, frame = self._retrieve(timeout_ms)
         if lost:
             self._after_gap = frame

@@ -9,6 +9,10 @@ _BLOCK = 4
 """Shifts are searched in steps of this many cells."""
 _SLIVER_BLOCKS = 3.0
 """Any two slivers of this area look alike, so they neither prove a shift nor disprove one."""
+_UNSURE_CELLS, _UNSURE_SHARE = 12, 0.2
+"""A steady belt's shift differs from the last by up to this many cells, plus this share of it."""
+_LEAST_FIT, _STILL_FIT = 0.3, 0.8
+"""The intersection over union under which frames have nothing in common, and from which nothing has moved."""
 _GOOD_FIT = 0.7
 """A shift explains two frames if its intersection over union is this share of the best."""
 
@@ -19,11 +23,12 @@ def shifted(cells: Array, shift: Array) -> Array:
     return cv2.warpAffine(cells.astype(np.uint8), matrix, cells.shape[::-1], flags=cv2.INTER_NEAREST) > 0
 
 
-def belt_shift(before: Array, after: Array, expected: Array | None) -> Array:
+def belt_shift(before: Array, after: Array, expected: Array | None, leaving: bool) -> Array:
     """Return the shift (x, y) in cells that takes the covered cells `before` to those `after`.
 
     Several shifts explain a row of like parts, so the one nearest the `expected` is taken. That one is also returned
-    when the frames have nothing in common.
+    when the frames have nothing in common. While a part is `leaving`, the shift is not backwards: that
+    would take the next part for the last.
     """
     earlier, later = (
         cv2.resize(cells.astype(np.float32), None, fx=1 / _BLOCK, fy=1 / _BLOCK, interpolation=cv2.INTER_AREA)
@@ -33,14 +38,25 @@ def belt_shift(before: Array, after: Array, expected: Array | None) -> Array:
     # Only what both frames can show is compared: parts enter and leave.
     shared = _correlation(earlier, later)
     union = _correlation(earlier, view) + _correlation(view, later) - shared
-    if expected is not None:
-        column, row = np.clip(origin + np.rint(expected / _BLOCK).astype(int), 0, 2 * origin)
-        if union[row, column] < _SLIVER_BLOCKS:
-            return expected
+    shifts = (np.stack(np.indices(union.shape)[::-1], axis=-1) - origin) * _BLOCK
+    surprise = np.linalg.norm(shifts - (0 if expected is None else expected), axis=-1)
     fit = shared / (union + _SLIVER_BLOCKS)
-    peaks = (fit >= cv2.dilate(fit, np.ones((3, 3), np.uint8))) & (fit >= _GOOD_FIT * fit.max())
-    shifts = (np.argwhere(peaks)[:, ::-1] - origin) * _BLOCK
-    return shifts[np.linalg.norm(shifts - (0 if expected is None else expected), axis=1).argmin()]
+    peaks = fit >= cv2.dilate(fit, np.ones((3, 3), np.uint8))
+    stands = (before & after).sum() >= _STILL_FIT * (before | after).sum()
+    if expected is not None and expected.any():
+        speed = np.linalg.norm(expected)
+        steady = surprise <= _UNSURE_CELLS + _UNSURE_SHARE * speed
+        explains = union - shared <= _SLIVER_BLOCKS + (1 - _GOOD_FIT) * union
+        # A belt keeps its speed: a far better fit elsewhere only pairs a part with the next one.
+        if (steady & explains).any() and not stands:
+            peaks &= steady
+        elif leaving:
+            peaks &= shifts @ expected >= -_UNSURE_CELLS * speed
+        peaks &= fit >= _LEAST_FIT
+        if not peaks.any():
+            return expected
+    peaks &= fit >= _GOOD_FIT * fit[peaks].max()
+    return shifts[peaks][surprise[peaks].argmin()]
 
 
 def _correlation(earlier: Array, later: Array) -> Array:

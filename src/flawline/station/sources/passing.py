@@ -110,7 +110,7 @@ class Passing:
         self._shift = None if self._speed is None else self._speed * elapsed
         if blobs and self._tracks:
             before = np.logical_or.reduce([track.cells for track in self._tracks])
-            self._shift = belt_shift(before, covered, self._shift)
+            self._shift = belt_shift(before, covered, self._shift, any(map(self._is_leaving, self._tracks)))
             self._speed = self._shift / elapsed
         if self._shift is not None and self._shift.any():
             self._heading = self._shift
@@ -127,6 +127,12 @@ class Passing:
         self._tracks = []
         return self._sightings()
 
+    def _is_leaving(self, track: _Track) -> bool:
+        """Return whether the belt is taking a part that has been whole over the border of the view."""
+        if self._shift is None or not track.whole_area:
+            return False
+        return bool(shifted(track.cells, self._shift).sum() < track.cells.sum() or borders(track.cells) & self._gates())
+
     def _link(self, blobs: list[Array], covered: Array) -> list[_Track]:
         """Return a track for each blob, and end the tracks that no blob continues."""
         places = [self._expected_place(track, covered) for track in self._tracks]
@@ -135,6 +141,8 @@ class Passing:
         for number, track in enumerate(self._tracks):
             if not children[number]:
                 self._end(track)
+            elif children[number] > 1 and self._is_leaving(track):
+                self._report(track)  # The border has cut it into pieces.
             elif children[number] > 1 and not track.reported:
                 track.best, track.whole_area = None, 0  # It was several parts, and each needs a picture of its own.
         return [
@@ -206,9 +214,9 @@ class Passing:
 
         Then the belt is faster than it looks, and one part has been taken for the next.
         """
-        if self._speed is None or _overlap(track.first_cells, track.cells):
+        if self._speed is None or borders(track.first_cells) or _overlap(track.first_cells, track.cells):
             return False
-        return bool(shifted(track.first_cells, -self._speed).sum() > FRAGMENT_SHARE * track.first_cells.sum())
+        return bool(shifted(track.first_cells, -self._speed).sum() > track.first_cells.sum() / 2)
 
     def _gates(self) -> set[str]:
         """Return the borders through which parts come and go. A part may overhang the others."""
@@ -237,7 +245,7 @@ class Passing:
 
 def _overlap(place: Array, blob: Array) -> bool:
     shared = np.count_nonzero(place & blob)
-    return shared > _SAME_OBJECT * min(np.count_nonzero(place), np.count_nonzero(blob))
+    return bool(shared > _SAME_OBJECT * min(np.count_nonzero(place), np.count_nonzero(blob)))
 
 
 def _from_centre(blob: Array) -> Array:
