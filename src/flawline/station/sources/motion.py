@@ -38,7 +38,7 @@ def belt_shift(before: Array, after: Array, expected: Array | None, leaving: boo
     # Only what both frames can show is compared: parts enter and leave.
     shared = _correlation(earlier, later)
     union = _correlation(earlier, view) + _correlation(view, later) - shared
-    shifts = (np.stack(np.indices(union.shape)[::-1], axis=-1) - origin) * _BLOCK
+    shifts = (np.indices(union.shape)[::-1].transpose(1, 2, 0) - origin) * _BLOCK
     surprise = np.linalg.norm(shifts - (0 if expected is None else expected), axis=-1)
     fit = shared / (union + _SLIVER_BLOCKS)
     peaks = fit >= cv2.dilate(fit, np.ones((3, 3), np.uint8))
