@@ -12,6 +12,7 @@ import flawline
 from flawline.modelfile.archive import FORMAT
 from flawline.station.config import StationSettings
 from flawline.station.line import Line, Part
+from flawline.station.trial import try_draft
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))
@@ -57,4 +58,4 @@ def test_a_stored_station_keeps_its_records_images_and_changed_recipe_in_another
         assert line.images.read(2).shape == (240, 320)
         answer = line.submit(Part((folder / "bracket-bad.png").read_bytes(), "upload")).result()
         assert (answer["id"], answer["verdict"], len(answer["tolerated"])) == (4, "ok", 1)
-        assert line.records.trial(1, line.library.before(line.recipe).judge.rules)["would_fail"] == [4, 3]
+        assert try_draft(line, line.library.edited(line.recipe, {"limit": []})).would_fail == [4, 3]
