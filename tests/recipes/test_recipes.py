@@ -272,3 +272,9 @@ def test_pits_that_lie_close_together_are_each_counted(recipe, plates, columns, 
     pits = [(-40 + 7 * x, -15 + 7 * y, 1.6) for x in range(columns) for y in range(rows)]
     result = recipe("[[limit]]\nmax_count = 2").inspect(pierced(plates, *pits))
     assert result.reasons == ((f"defect x{len(pits)}, over 2",) if len(pits) > 2 else ())
+
+
+def test_a_stored_patch_of_pits_keeps_its_count():
+    rules = Rules(limits=(Limit(max_count=2),))
+    result = decide(Defects([(0, 0, 9, 9)], ["pit"], counts=[36]), (), rules)
+    assert from_record(to_record(result), rules).reasons == ("defect x36, over 2",)

@@ -106,14 +106,11 @@ class Journal:
 
         Errors are not kept, so that they are tried again. Nor is the result of a file that changed meanwhile.
         """
-        record = to_record(result)
         if result.verdict == "error" or before is None or stamp_of(job) != before:
             return
-        if from_record(record, self._rules).verdict != result.verdict:
-            return  # The record lacks something that the verdict was made from.
         try:
             self._file.seek(0, os.SEEK_END)
-            self._file.write(_line([before, record]))
+            self._file.write(_line([before, to_record(result)]))
             self._file.flush()
         except OSError as error:
             raise FlawlineError(self._path, f"cannot be written ({error.strerror})", "Free some space") from error

@@ -38,14 +38,14 @@ def train(
 ) -> None:
     """Train a detector on labelled defects."""
     started = time.monotonic()
-    from flawline.core.files import check_writable
+    from flawline.core.report_files import check_report_folder
     from flawline.datasets.read import read_dataset
     from flawline.learning import train as training
     from flawline.modelfile.archive import check_replaceable
 
     check_replaceable(output)
     if report:
-        check_writable(report / "index.html")
+        check_report_folder(report)
     checkpoint = output.with_name(f"{output.name}.checkpoint")
     leading = os.environ.get("RANK", "0") == "0"  # Under torchrun, the first process speaks and saves.
     with progress_shown() as progress:
