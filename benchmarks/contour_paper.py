@@ -7,9 +7,9 @@ import numpy as np
 from common import arguments, least_ms
 
 import flawline
-from flawline.golden.by_contours import shapes_in
 from flawline.imaging.bm3d import bm3d
 from flawline.locate.descriptors import best_window, code_distance, texture_codes, two_way_matches
+from flawline.models.golden.contour_method import shapes_in
 from flawline.samples.drawing import circle, fill, stroke
 from flawline.samples.silhouettes import CENTRE, CONTOURS, LIGHTS, SIZE, backlit, placed, upright
 

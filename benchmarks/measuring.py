@@ -12,7 +12,7 @@ from flawline.core.masks import mask_pixels
 from flawline.datasets.read import read_dataset
 from flawline.imaging.decode import read_image
 from flawline.imaging.light import to_grey
-from flawline.imaging.measure import measured
+from flawline.metrology.sizes import measured
 from flawline.samples.drawing import circle, fill, photograph, stroke, wandering_line
 
 SIZE = 240, 240

@@ -29,7 +29,7 @@ from flawline.core.parallel import usable_cores
 from flawline.datasets.anchors import bwp_by_clusters
 from flawline.datasets.read import read_dataset
 from flawline.evaluation.metrics import measure
-from flawline.learning.presets import PAPER, Preset
+from flawline.models.detector.training.presets import PAPER, Preset
 from flawline.reports.plots import Charts
 
 USUAL_RATIOS = 0.5, 1.0, 2.0

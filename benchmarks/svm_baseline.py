@@ -17,7 +17,7 @@ from flawline.core.inspection import Findings
 from flawline.core.rules import Rules
 from flawline.evaluation.matching import MIN_IOU
 from flawline.imaging.decode import read_image
-from flawline.imaging.inspector import Judge
+from flawline.models.base import BaseInspector
 
 
 def windows(grey, twin):
@@ -34,7 +34,7 @@ def windows(grey, twin):
     return boxes.astype(float), features
 
 
-class LbpSvm(Judge):
+class LbpSvm(BaseInspector):
     rules, scale = Rules(), None
 
     def __init__(self, samples, twins):

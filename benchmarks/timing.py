@@ -27,7 +27,7 @@ from flawline.datasets.export import as_sample, export
 from flawline.datasets.read import read_dataset
 from flawline.evaluation.metrics import measure
 from flawline.imaging.decode import read_image
-from flawline.imaging.measure import measured
+from flawline.metrology.sizes import measured
 from flawline.reports.lot import reporting
 
 STEPS = 40

@@ -13,7 +13,7 @@ from playwright.sync_api import sync_playwright
 import flawline
 from flawline.cli import run
 from flawline.imaging.decode import write_image
-from flawline.learning.presets import Preset
+from flawline.models.detector.training.presets import Preset
 from flawline.samples.drawing import circle, fill, photograph
 from flawline.samples.metal import HOLES, OUTLINE
 from flawline.samples.sets import write_ceramic_set

@@ -11,7 +11,7 @@ import pytest
 import flawline
 from flawline.modelfile.archive import FORMAT
 from flawline.station.config import StationSettings
-from flawline.station.line import Line, Part
+from flawline.station.line import Line, Submission
 from flawline.station.trial import try_draft
 
 
@@ -56,6 +56,6 @@ def test_a_stored_station_keeps_its_records_images_and_changed_recipe_in_another
         assert line.records.page(10) == expected["records"]
         assert line.library.changes()[1:] == expected["changes"]
         assert line.images.read(2).shape == (240, 320)
-        answer = line.submit(Part((folder / "bracket-bad.png").read_bytes(), "upload")).result()
+        answer = line.submit(Submission((folder / "bracket-bad.png").read_bytes(), "upload")).result()
         assert (answer["id"], answer["verdict"], len(answer["tolerated"])) == (4, "ok", 1)
         assert try_draft(line, line.library.edited(line.recipe, {"limit": []})).would_fail == [4, 3]

@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from flawline.core.defects import Defects
     from flawline.core.errors import FlawlineError
     from flawline.core.inspection import Inspection, Part, Pose
-    from flawline.learning.teach import teach
-    from flawline.learning.train import train
+    from flawline.models.detector.training.train import train
+    from flawline.models.teach import teach
     from flawline.recipes.load import load
 
 # Each name is imported on first use, so that `flawline --help` does not wait for NumPy.
@@ -19,8 +19,8 @@ _HOMES = {
     "Part": "core.inspection",
     "Pose": "core.inspection",
     "load": "recipes.load",
-    "teach": "learning.teach",
-    "train": "learning.train",
+    "teach": "models.teach",
+    "train": "models.detector.training.train",
 }
 __all__ = ["Defects", "FlawlineError", "Inspection", "Part", "Pose", "load", "teach", "train"]
 

@@ -72,7 +72,8 @@ def test_an_installation_with_nowhere_to_cache_still_compiles_its_loops(tmp_path
     (package / "imaging/__pycache__").touch()  # Unlike a folder's rights, a file in the way stops root too.
     nowhere = {"HOME": os.devnull, "XDG_CACHE_HOME": os.devnull, "NUMBA_CACHE_DIR": "", "PYTHONPATH": str(tmp_path)}
     program = (
-        "from flawline.imaging.segment import _linked_to, np; print(_linked_to(np.eye(2) > 0, np.eye(2) > -1).sum())"
+        "from flawline.metrology.segmentation import _linked_to, np; "
+        "print(_linked_to(np.eye(2) > 0, np.eye(2) > -1).sum())"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=os.environ | nowhere)
     assert done.stdout == "4\n", done.stderr

@@ -6,7 +6,7 @@ from hypothesis.extra.numpy import arrays
 
 from flawline.core.boxes import box_iou
 from flawline.core.masks import Bitmap, Polyline, mask_box, mask_pixels
-from flawline.core.merge import leaders
+from flawline.core.merge import cluster_boxes
 
 
 def test_iou_of_half_open_boxes():
@@ -15,7 +15,7 @@ def test_iou_of_half_open_boxes():
 
 def test_merging_keeps_a_pit_inside_a_stain_but_not_a_piece_of_the_stain():
     boxes = [(0, 0, 100, 100), (10, 10, 20, 20), (50, 50, 60, 60), (2, 2, 100, 100)]
-    assert leaders(np.array(boxes, float), np.array(["stain", "pit", "stain", "pit"])).tolist() == [0, 1, 0, 0]
+    assert cluster_boxes(np.array(boxes, float), np.array(["stain", "pit", "stain", "pit"])).tolist() == [0, 1, 0, 0]
 
 
 @given(st.integers(0, 1000), st.integers(0, 400))
@@ -23,9 +23,9 @@ def test_merged_boxes_do_not_overlap_and_merging_again_changes_nothing(seed, cou
     random = np.random.default_rng(seed)
     corners = random.uniform(0, 300, (count, 2))
     boxes = np.hstack([corners, corners + random.uniform(5, 40, (count, 2))])
-    kept = np.unique(leaders(boxes, classes := random.integers(2, size=count)))
+    kept = np.unique(cluster_boxes(boxes, classes := random.integers(2, size=count)))
     assert np.triu(box_iou(boxes[kept], boxes[kept]), 1).max(initial=0) <= 0.3
-    assert leaders(boxes[kept], classes[kept]).tolist() == list(range(len(kept)))
+    assert cluster_boxes(boxes[kept], classes[kept]).tolist() == list(range(len(kept)))
 
 
 @given(arrays(bool, (7, 40)))

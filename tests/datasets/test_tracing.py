@@ -9,7 +9,7 @@ from flawline.core.sample import Sample
 from flawline.datasets.layout import choose_layout
 from flawline.imaging.decode import write_image
 from flawline.imaging.lines import trace
-from flawline.imaging.measure import measured
+from flawline.metrology.sizes import measured
 from flawline.samples.drawing import fill, photograph, stroke, wandering_line
 
 SIZE = 400, 400

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from flawline import Defects
-from flawline.imaging.measure import measured
+from flawline.metrology.sizes import measured
 from flawline.samples.drawing import circle, fill, photograph, stroke
 
 SIZE = 100, 100

@@ -10,11 +10,11 @@ import pytest
 
 from flawline.core.errors import FlawlineError
 from flawline.samples.metal import HOLES
+from flawline.station.cameras.basler import BaslerCamera, BlockIds
+from flawline.station.cameras.camera import FrameLost, run_camera
+from flawline.station.cameras.video import VideoCamera
 from flawline.station.config import BaslerSettings, StationSettings
-from flawline.station.line import Line, Part
-from flawline.station.sources.basler import BaslerCamera, BlockIds
-from flawline.station.sources.camera import FrameLost, run_camera
-from flawline.station.sources.video import VideoCamera
+from flawline.station.line import Line, Submission
 
 os.environ["PYLON_CAMEMU"] = "1"
 EMULATOR = {"serial": "0815-0000", "transport": "emulator"}
@@ -52,7 +52,9 @@ def test_a_repeated_frame_is_an_error_for_a_software_trigger(line, plates, tmp_p
     stop, connect = threading.Event(), record(tmp_path / "a.avi", frames)
     (thread := threading.Thread(target=run_camera, args=(line, connect, "software", "video", stop))).start()
     wait_for(lambda: line.grab)
-    seen = [(line.submit(Part(line.grab, "trigger")).result()["verdict"], "frozen" in line.warnings) for _ in frames]
+    seen = [
+        (line.submit(Submission(line.grab, "trigger")).result()["verdict"], "frozen" in line.warnings) for _ in frames
+    ]
     stop.set()
     thread.join()
     assert seen == [("ok", False), ("ok", False), ("error", True), ("error", True), ("ok", False)]

@@ -9,10 +9,10 @@ import pytest
 
 from flawline import FlawlineError
 from flawline.core.decide import not_inspected
-from flawline.station import schema
-from flawline.station.database import Database
-from flawline.station.images import ImageKeeper
-from flawline.station.records import Records
+from flawline.station.storage import schema
+from flawline.station.storage.database import Database
+from flawline.station.storage.images import ImageKeeper
+from flawline.station.storage.records import Records
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures/format1"
 FACTS = {"part_id": None, "source": "test", "recipe": 1, "recipe_hash": "", "model_hash": ""}

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 from starlette.exceptions import HTTPException
 
+from flawline.server.guard import Guard
 from flawline.station.config import StationSettings
-from flawline.station.guard import Guard
 
 STALL_SECONDS = 0.5
 

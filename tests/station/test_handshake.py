@@ -13,8 +13,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from flawline.samples.metal import HOLES
 from flawline.station import library
 from flawline.station.config import StationSettings
-from flawline.station.handshake import Handshake
-from flawline.station.line import Line, Part
+from flawline.station.line import Line, Submission
+from flawline.station.plc.handshake import Handshake
 
 OK, NG, ERROR = 1, 2, 3
 STRICT, LAX, UNKNOWN = 1, 2, 9
@@ -143,7 +143,7 @@ def test_no_bad_part_is_ok_and_ready_is_never_down_without_an_alarm(start, scene
         @rule()
         def wait_behind_a_slow_part(self):
             self.cell.inspecting.clear()
-            self.cell.submit(Part(good, "upload"))
+            self.cell.submit(Submission(good, "upload"))
 
         @rule()
         def load_slowly(self):
@@ -201,7 +201,7 @@ def test_no_bad_part_is_ok_and_ready_is_never_down_without_an_alarm(start, scene
 def test_a_waiting_part_keeps_its_frame_its_recipe_and_its_id(start, scenes, result):
     with closing(start()) as cell:
         cell.inspecting.clear()
-        cell.submit(Part(scenes[0], "upload"))
+        cell.submit(Submission(scenes[0], "upload"))
         cell.scene = scenes[1]
         cell.plc.write(trigger=True, part_id=7)
         cell.scene = scenes[0]
@@ -215,9 +215,9 @@ def test_a_waiting_part_keeps_its_frame_its_recipe_and_its_id(start, scenes, res
 def test_a_trigger_that_finds_the_camera_busy_gets_no_later_frame(start, scenes):
     exposing, done = threading.Event(), threading.Event()
     with closing(start()) as cell:
-        first = Line.submit(cell, Part(lambda: exposing.set() or (done.wait() and scenes[0]), "trigger"))
+        first = Line.submit(cell, Submission(lambda: exposing.set() or (done.wait() and scenes[0]), "trigger"))
         exposing.wait(PATIENCE)
-        second = cell.submit(Part(cell.grab, "trigger"))
+        second = cell.submit(Submission(cell.grab, "trigger"))
         done.set()
         assert first.result()["verdict"] == "ok" and "busy with another trigger" in second.result()["reasons"][0]
 
@@ -265,6 +265,10 @@ def test_alarms_say_why_ready_is_down_and_are_logged_with_refusals_and_changes(s
         assert cell.plc.read().ready and cell.alarms() == []
         cell.plc.write(recipe=UNKNOWN)
         wait_for(lambda: "recipe 9: does not exist" in cell.not_ready()[0])
-    expected = ["Recipe 2, 'lax', is in force (chosen)", f"Alarm raised: {alarm}", "Part refused (result 1 from plc"]
+    expected = [
+        "Recipe 2, 'lax', is in force (chosen)",
+        f"Alarm raised: {alarm}",
+        "Submission refused (result 1 from plc",
+    ]
     expected += ["Recipe 1, 'plate', is in force (chosen)", f"Alarm cleared: {alarm}", "The PLC asks for recipe 9"]
     assert [entry for line in caplog.messages for entry in expected if line.startswith(entry)] == expected

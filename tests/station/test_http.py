@@ -15,8 +15,8 @@ import pytest
 from flawline import FlawlineError
 from flawline.datasets.read import read_dataset
 from flawline.station.config import StationSettings, read_settings
-from flawline.station.database import Database
-from flawline.station.line import Line, Part
+from flawline.station.line import Line, Submission
+from flawline.station.storage.database import Database
 
 
 def test_an_upload_gets_the_command_lines_answer_and_is_stored(station, cli, plate_file, files, tmp_path):
@@ -131,9 +131,9 @@ def line(plate_file, tmp_path):
 
 def test_overload_and_lateness_are_recorded_errors(line, plates, wait_for):
     gate, good = threading.Event(), plates((330, 240, 25))
-    slow = line.submit(Part(lambda: gate.wait() and good, "test", deadline=time.monotonic() + 0.5))
+    slow = line.submit(Submission(lambda: gate.wait() and good, "test", deadline=time.monotonic() + 0.5))
     time.sleep(0.6)
-    answers = [slow, *(line.submit(Part(good, "test")) for _ in range(3))]
+    answers = [slow, *(line.submit(Submission(good, "test")) for _ in range(3))]
     assert line.not_ready() == ["the queue is full"]
     gate.set()
     assert [line.records.get(own.result()["id"])["verdict"] for own in answers] == ["error", "ok", "ok", "error"]
@@ -145,7 +145,7 @@ def test_a_full_disk_gives_errors_and_drops_ready_until_there_is_room(line, plat
             writer.execute(f"PRAGMA max_page_count = {pages}")
 
     allow(1)
-    answers = [line.submit(Part(plates((330, 240, 25)), "test", "x" * 5000)).result() for _ in range(2)]
+    answers = [line.submit(Submission(plates((330, 240, 25)), "test", "x" * 5000)).result() for _ in range(2)]
     assert [(own["id"], own["verdict"]) for own in answers] == [
         (None, "error")
     ] * 2 and "cannot be stored" in line.not_ready()[0]
@@ -163,16 +163,16 @@ def test_a_full_disk_gives_errors_and_drops_ready_until_there_is_room(line, plat
 def test_drift_is_noticed_within_fifty_parts(line, plates, wait_for, change, alarm):
     images = [plates((330, 240, 37 * n), seed=n) for n in range(10)]
     for image in images * 5:
-        line.submit(Part(image, "test")).result()
+        line.submit(Submission(image, "test")).result()
     assert line.alarms() == []
     for image in images * 3:
-        line.submit(Part(change(image), "test")).result()
+        line.submit(Submission(change(image), "test")).result()
     assert line.alarms()[0].startswith(alarm)
 
 
 def test_many_rejects_raise_an_alarm(line, plates, wait_for):
     for _ in range(50):
-        line.submit(Part("no image", "test")).result()
+        line.submit(Submission("no image", "test")).result()
     assert wait_for(line.alarms) == ["100% of the last 50 parts did not pass"]
 
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from flawline.core.errors import FlawlineError
-from flawline.station.sources.fresh import FreshFrames
-from flawline.station.sources.video import VideoCamera
+from flawline.station.cameras.fresh import FreshFrames
+from flawline.station.cameras.video import VideoCamera
 
 SDP = b"v=0\r\ns=camera\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\na=control:video\r\n"
 ANSWERS = {

@@ -9,8 +9,8 @@ import pytest
 from flawline.core.decide import not_inspected
 from flawline.station import mqtt
 from flawline.station.config import MqttSettings
-from flawline.station.database import Database
-from flawline.station.records import Records
+from flawline.station.storage.database import Database
+from flawline.station.storage.records import Records
 
 CONNECT, PUBLISH = 1, 3
 ACCEPTED, NOT_AUTHORISED = b"\x20\x02\0\0", b"\x20\x02\0\x05"

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from flawline.station.sources.passing import Passing
+from flawline.station.cameras.passing import Passing
 
 BELT, HEIGHT, WIDTH = 60, 240, 320
 FORK = np.array([(-40, -30), (40, -30), (40, -12), (-10, -12), (-10, 12), (40, 12), (40, 30), (-40, 30)])

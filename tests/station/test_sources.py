@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from flawline.samples.metal import HOLES
+from flawline.station.cameras.passing import Passing
 from flawline.station.config import BaslerSettings, StationSettings
 from flawline.station.line import Line
-from flawline.station.sources.passing import Passing
 
 os.environ["PYLON_CAMEMU"] = "1"
 EMULATOR = {"serial": "0815-0000", "transport": "emulator"}
@@ -65,7 +65,7 @@ def test_a_part_that_stops_is_reported_once(plates):
     ("format", "shape", "depth"), [("Mono8", 2, np.uint8), ("Mono12", 2, np.uint16), ("BayerRG8", 3, np.uint8)]
 )
 def test_a_basler_camera_is_set_up_and_triggered(format, shape, depth):
-    from flawline.station.sources.basler import BaslerCamera
+    from flawline.station.cameras.basler import BaslerCamera
 
     with closing(BaslerCamera(BaslerSettings(**EMULATOR, pixel_format=format, exposure_us=2000, gain_db=3))) as camera:
         assert camera.next_frame() is None
@@ -75,7 +75,7 @@ def test_a_basler_camera_is_set_up_and_triggered(format, shape, depth):
 
 
 def test_a_lost_camera_drops_ready_and_is_connected_again(plate_file, tmp_path, wait_for):
-    from flawline.station.app import running
+    from flawline.server.app import running
 
     async def lose_it(line):
         async with running(line):

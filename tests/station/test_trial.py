@@ -6,7 +6,7 @@ import pytest
 from flawline.samples.metal import HOLES
 from flawline.station import trial
 from flawline.station.config import StationSettings
-from flawline.station.line import Line, Part
+from flawline.station.line import Line, Submission
 
 OVER_THE_HOLE = {"name": "logo", "rect": [300, 220, 40, 40]}
 ELSEWHERE = {"name": "logo", "rect": [240, 220, 30, 30]}
@@ -31,7 +31,7 @@ def without_images(monkeypatch):
 
 
 def verdicts(line, images):
-    return [line.submit(Part(image, "test")).result()["verdict"] for image in images]
+    return [line.submit(Submission(image, "test")).result()["verdict"] for image in images]
 
 
 def put_in_force(line, **keys):

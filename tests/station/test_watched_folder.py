@@ -6,9 +6,9 @@ import cv2
 import pytest
 
 from flawline.core.errors import FlawlineError
+from flawline.station.cameras.folder import _Watcher
 from flawline.station.config import read_settings
 from flawline.station.line import Line
-from flawline.station.sources.folder import _Watcher
 
 
 class Folder:

@@ -45,9 +45,9 @@ def demo(
         if not serve:
             return _train_on_ceramic(folder / "ceramic", minutes, weights, progress)
     require_extra("station", "--serve")
-    from flawline.station import app
+    from flawline.server import app
+    from flawline.station.cameras.conveyor import Conveyor
     from flawline.station.config import read_settings
-    from flawline.station.sources.conveyor import Conveyor
 
     app.serve(
         brackets / "model.flaw",
@@ -82,7 +82,7 @@ def _renewed(wanted: Path) -> Iterator[Path]:
 
 
 def _teach_brackets(folder: Path, progress: Progress) -> None:
-    from flawline.learning.teach import teach
+    from flawline.models.teach import teach
     from flawline.samples.sets import write_bracket_set
 
     say("Rendering brushed metal brackets, and teaching from ten good ones. The first run also compiles some loops.")
@@ -92,9 +92,9 @@ def _teach_brackets(folder: Path, progress: Progress) -> None:
 
 
 def _train_on_ceramic(wanted: Path, minutes: float, weights: str | None, progress: Progress) -> None:
-    from flawline.learning.presets import FAST
-    from flawline.learning.train import train
-    from flawline.learning.weights import RANDOM, backbone_weights
+    from flawline.models.detector.training.presets import FAST
+    from flawline.models.detector.training.train import train
+    from flawline.nn.weights import RANDOM, backbone_weights
     from flawline.samples.sets import write_ceramic_set
 
     try:

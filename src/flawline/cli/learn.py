@@ -40,8 +40,8 @@ def train(
     started = time.monotonic()
     from flawline.core.report_files import check_report_folder
     from flawline.datasets.read import read_dataset
-    from flawline.learning import train as training
     from flawline.modelfile.archive import check_replaceable
+    from flawline.models.detector.training import train as training
 
     check_replaceable(output)
     if report:
@@ -97,8 +97,8 @@ def teach(
     ] = False,
 ) -> None:
     """Learn a part from good images alone."""
-    from flawline.learning import teach as teaching
     from flawline.modelfile.archive import check_replaceable
+    from flawline.models import teach as teaching
 
     check_replaceable(output)
     with progress_shown() as progress:

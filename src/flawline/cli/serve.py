@@ -22,7 +22,7 @@ def serve(
 ) -> None:
     """Run an inspection station until it is stopped."""
     require_extra("station", "serve")
-    from flawline.station import app
+    from flawline.server import app
     from flawline.station.config import read_settings
 
     app.serve(model, read_settings(config, port=port, data_dir=data_dir and str(data_dir.resolve())), Log())

@@ -20,9 +20,9 @@ def calibrate(
     ] = None,
 ) -> None:
     """Store a scale in a model, so that sizes come in millimetres."""
-    from flawline.imaging import scale
     from flawline.imaging.decode import read_image
-    from flawline.recipes.load import load_model
+    from flawline.metrology import calibration as scale
+    from flawline.models.load import load_model
 
     own, pixels = load_model(model, threads=1), read_image(image)
     if square_mm is not None and mm_per_px is None:
@@ -42,7 +42,7 @@ def recipe(
 ) -> None:
     """Write a commented recipe to start from."""
     from flawline.core.files import write_file
-    from flawline.recipes.load import load_model
+    from flawline.models.load import load_model
     from flawline.recipes.starter import starter_recipe
 
     if output.exists() or output.suffix.lower() != ".toml":

@@ -10,7 +10,7 @@ _INSIDE = 0.7
 _BLOCK = 128
 
 
-def leaders(boxes: Boxes, classes: Array) -> Array:
+def cluster_boxes(boxes: Boxes, classes: Array) -> Array:
     """Return for each of the boxes, given strongest first, the index of the one that stands for it; perhaps itself.
 
     A box gives way to a stronger one of any class that overlaps it well,

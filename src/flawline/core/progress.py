@@ -13,7 +13,7 @@ class Progress:
         """Report the present stage, and the share of the whole job that is done."""
 
 
-class Heard(Progress):
+class MessageLog(Progress):
     """Keeps the messages."""
 
     def __init__(self) -> None:

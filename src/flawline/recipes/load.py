@@ -1,23 +1,18 @@
-"""Opening a model of any kind, or a recipe."""
+"""Opening a model or a recipe."""
 
-import hashlib
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 from flawline.core.errors import FlawlineError
 from flawline.core.types import PathLike
-from flawline.imaging.inspector import Judge, Model
-from flawline.imaging.scale import Scale
-from flawline.modelfile.archive import read_model_file, refusing_damage
-
-# Each kind is imported only when it is needed: the first verdict does not wait for the others' libraries.
-_KINDS = {"detector": "Detector", "golden": "GoldenModel", "appearance": "AppearanceModel"}
+from flawline.metrology.calibration import Scale
+from flawline.models.base import BaseInspector
+from flawline.models.load import load_model
 
 
 def load(
     path: PathLike, *, min_score: float | None = None, mm_per_px: float | None = None, threads: int | None = None
-) -> Judge:
+) -> BaseInspector:
     """Open a .flaw file or a .toml recipe.
 
     `min_score` replaces its thresholds and `mm_per_px` its scale; `threads` limits each network's threads.
@@ -25,7 +20,7 @@ def load(
     if min_score is not None and not 0 <= min_score <= 1:
         raise FlawlineError(f"min_score {min_score}", "is not between 0 and 1", "Give a score such as 0.5")
     scale = None if mm_per_px is None else Scale.uniform(mm_per_px)
-    judge: Judge
+    judge: BaseInspector
     if Path(path).suffix.lower() == ".toml":
         from flawline.recipes.read import read_recipe
 
@@ -36,14 +31,3 @@ def load(
     if min_score is not None:
         judge.rules = judge.rules.with_min_score(min_score)
     return judge
-
-
-def load_model(path: PathLike, threads: int | None = None) -> Model:
-    file = read_model_file(path)
-    if file.kind not in _KINDS:
-        raise FlawlineError(path, f"holds a model of the unknown kind {file.kind!r}", "Upgrade Flawline")
-    kind: type[Model] = getattr(import_module(f"flawline.{file.kind}.model"), _KINDS[file.kind])
-    with refusing_damage(path), open(path, "rb") as content:
-        model = kind.from_file(file, threads)
-        model.identity = hashlib.file_digest(content, "sha256").hexdigest()[:16]
-    return model

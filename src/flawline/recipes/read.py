@@ -11,10 +11,10 @@ from flawline.core.errors import FlawlineError
 from flawline.core.files import parse_toml, read_settings_text
 from flawline.core.rules import Limit, Rules
 from flawline.core.settings import Settings, first_complaint
-from flawline.golden.gauges import Gauge, GaugeSettings
-from flawline.golden.model import GoldenModel
-from flawline.imaging.inspector import Model
-from flawline.imaging.scale import Scale
+from flawline.metrology.calibration import Scale
+from flawline.metrology.gauges import Gauge, GaugeSettings
+from flawline.models.base import Model
+from flawline.models.golden.model import GoldenModel
 from flawline.recipes.recipe import Recipe
 from flawline.recipes.zones import Zone
 
@@ -94,5 +94,5 @@ def _assembled(settings: RecipeSettings, models: list[Model], scale: Scale | Non
         max_parts=settings.parts,
         limits=limits,
     )
-    gauges = [Gauge(gauge, locators[0].variants[gauge.variant]) for gauge in settings.gauge]
+    gauges = [Gauge(gauge, locators[0].variants[gauge.variant].picture()) for gauge in settings.gauge]
     return Recipe(models, rules, scale, settings.zone, gauges)

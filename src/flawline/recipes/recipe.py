@@ -12,18 +12,18 @@ from flawline.core.defects import NO_PART, UNKNOWN_OBJECT, Defects
 from flawline.core.inspection import Findings, Part
 from flawline.core.rules import Rules
 from flawline.core.types import Array, Image
-from flawline.golden.gauges import Gauge
-from flawline.golden.model import GoldenModel
-from flawline.imaging.inspector import Judge, Model
-from flawline.imaging.measure import measured
-from flawline.imaging.scale import Scale
 from flawline.locate.locator import pose_matrix
+from flawline.metrology.calibration import Scale
+from flawline.metrology.gauges import Gauge
+from flawline.metrology.sizes import measured
+from flawline.models.base import BaseInspector, Model
+from flawline.models.golden.model import GoldenModel
 from flawline.recipes.combine import combined
 from flawline.recipes.coverage import coverage_faults
 from flawline.recipes.zones import NEAR_PART_PX, Zone, ZoneLayout
 
 
-class Recipe(Judge):
+class Recipe(BaseInspector):
     """Scores are on the scale of the first model, which is a detector if there is one."""
 
     def __init__(

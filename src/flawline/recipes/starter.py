@@ -8,8 +8,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from flawline.golden.model import GoldenModel
-from flawline.imaging.inspector import Model
+from flawline.models.base import Model
+from flawline.models.golden.model import GoldenModel
 from flawline.recipes.read import FORMAT
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from flawline.core.types import Image
 from flawline.imaging.frames import frame_stats
-from flawline.imaging.inspector import ModelSettings
+from flawline.models.base import ModelSettings
 from flawline.station.alarms import Alarms
 
 _FRAMES, _VERDICTS = 25, 50

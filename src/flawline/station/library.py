@@ -14,14 +14,14 @@ from pydantic import ValidationError
 from flawline.core.defects import Defects
 from flawline.core.errors import FlawlineError
 from flawline.core.files import parse_toml, read_settings_text, write_file
-from flawline.golden.model import GoldenModel
-from flawline.imaging.inspector import Judge, Model
-from flawline.imaging.measure import measured
+from flawline.metrology.sizes import measured
+from flawline.models.base import BaseInspector, Model
+from flawline.models.golden.model import GoldenModel
 from flawline.recipes.load import load
 from flawline.recipes.read import RecipeSettings
 from flawline.recipes.recipe import Recipe
-from flawline.station.database import Database
-from flawline.station.records import now
+from flawline.station.storage.database import Database
+from flawline.station.storage.records import now
 
 _log = logging.getLogger(__name__)
 
@@ -30,40 +30,40 @@ class Loaded(NamedTuple):
     number: int
     name: str
     path: Path
-    judge: Judge
+    inspector: BaseInspector
 
     @property
     def models(self) -> Sequence[Model]:
-        return self.judge.models if isinstance(self.judge, Recipe) else [self.judge]  # type: ignore[list-item]
+        return self.inspector.models if isinstance(self.inspector, Recipe) else [self.inspector]  # type: ignore[list-item]
 
     @property
     def facts(self) -> dict[str, Any]:
         hashes = "+".join(model.identity for model in self.models)
-        return {"recipe": self.number, "recipe_hash": self.judge.identity.partition("+")[0], "model_hash": hashes}
+        return {"recipe": self.number, "recipe_hash": self.inspector.identity.partition("+")[0], "model_hash": hashes}
 
     @property
     def revision(self) -> str:
         """Differs between any two recipes, and between any two edits of one."""
-        return f"{self.number}:{self.judge.identity}"
+        return f"{self.number}:{self.inspector.identity}"
 
     @property
     def document(self) -> dict[str, Any]:
         """The recipe's TOML, with its models' full paths."""
-        if not isinstance(self.judge, Recipe):
+        if not isinstance(self.inspector, Recipe):
             return {"models": [str(self.path)]}
         typed = RecipeSettings.model_validate(parse_toml(read_settings_text(self.path), self.path))
         document = typed.model_dump(mode="json", by_alias=True, exclude_unset=True)
         return document | {"models": [str(self.path.parent / name.replace("\\", "/")) for name in document["models"]]}
 
 
-def _warmed(path: Path) -> Judge:
+def _warmed(path: Path) -> BaseInspector:
     """Load a model, and its compiled loops with it, so that the first part is as quick as the rest."""
-    judge = load(path)
-    for model in judge.models if isinstance(judge, Recipe) else [judge]:
+    inspector = load(path)
+    for model in inspector.models if isinstance(inspector, Recipe) else [inspector]:
         if isinstance(model, GoldenModel):
             model.inspect(np.clip(model.variants[0].template.mean, 0, 255).astype(np.uint8))
     measured(np.eye(40, dtype=np.uint8), Defects([(4, 4, 36, 36)], ["warm-up"]))
-    return judge
+    return inspector
 
 
 class Library:
@@ -115,10 +115,10 @@ class Library:
             raise FlawlineError("the change", error.cause, "Correct it") from error
 
     def record(self, recipe: Loaded, what: str) -> None:
-        text = read_settings_text(recipe.path) if isinstance(recipe.judge, Recipe) else None
+        text = read_settings_text(recipe.path) if isinstance(recipe.inspector, Recipe) else None
         with self._database.writing() as writer:
             writer.execute("UPDATE recipes SET path = ? WHERE number = ?", (self._stored(recipe.path), recipe.number))
-            values = now(), what, recipe.number, self._stored(recipe.path), recipe.judge.identity, text
+            values = now(), what, recipe.number, self._stored(recipe.path), recipe.inspector.identity, text
             writer.execute("INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?)", values)
         _log.info("Recipe %d, %r, is in force (%s): %s", recipe.number, recipe.name, what, recipe.path)
 

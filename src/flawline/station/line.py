@@ -23,12 +23,12 @@ from flawline.core.types import Image
 from flawline.imaging.decode import decode_image
 from flawline.station.alarms import Alarms
 from flawline.station.config import StationSettings
-from flawline.station.database import Database
 from flawline.station.drift import Drift
-from flawline.station.images import ImageKeeper
 from flawline.station.library import Library, Loaded
-from flawline.station.records import Records
 from flawline.station.selection import Selection
+from flawline.station.storage.database import Database
+from flawline.station.storage.images import ImageKeeper
+from flawline.station.storage.records import Records
 
 Answer = dict[str, Any]
 _BEAT_SECONDS = 0.1
@@ -38,7 +38,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass
-class Part:
+class Submission:
     """Something to inspect: a file's bytes, pixels, a camera's way to take them now, or in words why there are none."""
 
     image: bytes | Image | Callable[[], Image] | str
@@ -82,7 +82,7 @@ class Line:
         self._seconds = Histogram("flawline_inspect_seconds", "Time to inspect", registry=self.metrics)
         Gauge("flawline_ready", "1 when ready", registry=self.metrics).set_function(lambda: not self.not_ready())
         Gauge("flawline_alarms", "Alarms that stand", registry=self.metrics).set_function(lambda: len(self.alarms()))
-        self._queue: queue.Queue[Part | None] = queue.Queue(settings.queue)
+        self._queue: queue.Queue[Submission | None] = queue.Queue(settings.queue)
         self._camera, self._checking, self._closed = threading.Lock(), threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="line", daemon=True)
         self._thread.start()
@@ -102,7 +102,7 @@ class Line:
         """Return every alarm that stands."""
         return [*self.not_ready(), *self.warnings.texts()]
 
-    def submit(self, part: Part, wait: bool = False) -> Future[Answer]:
+    def submit(self, part: Submission, wait: bool = False) -> Future[Answer]:
         """Queue a part. Unless the caller can `wait`, one that finds the queue full is an `error` at once.
 
         Its recipe is settled now, and a camera takes its frame now, however many parts wait before it.
@@ -119,7 +119,7 @@ class Line:
             self.refuse(part, "the station is overloaded: parts come faster than it can inspect them")
         return part.answer
 
-    def refuse(self, part: Part, why: str) -> Answer:
+    def refuse(self, part: Submission, why: str) -> Answer:
         """Record and answer an `error` without the loop."""
         part.answer.set_result(answer := self._record(part, not_inspected(why)))
         return answer
@@ -178,7 +178,7 @@ class Line:
                 if not part.answer.done():
                     part.answer.set_result({"id": None, **failure(part.source, error).to_dict()})
 
-    def _handle(self, part: Part, recipe: Loaded) -> None:
+    def _handle(self, part: Submission, recipe: Loaded) -> None:
         result, pixels = self._inspect(part, recipe)
         if time.monotonic() > part.deadline:
             result = not_inspected("the result came after its deadline")
@@ -192,7 +192,7 @@ class Line:
         if recipe is self._drift_recipe:
             self._drift.see(pixels, answer["verdict"], recipe.models[0].settings)
 
-    def _inspect(self, part: Part, recipe: Loaded) -> tuple[Inspection, Image | None]:
+    def _inspect(self, part: Submission, recipe: Loaded) -> tuple[Inspection, Image | None]:
         pixels = None
         try:
             if isinstance(part.image, str) or time.monotonic() > part.deadline:
@@ -200,13 +200,13 @@ class Line:
             start = time.perf_counter()
             taken = part.frame.result() if callable(part.image) else part.image if part.pixels is None else part.pixels
             pixels = decode_image(taken, part.name or "the image") if isinstance(taken, bytes) else taken
-            return replace(recipe.judge.inspect(pixels), ms=1000 * (time.perf_counter() - start)), pixels
+            return replace(recipe.inspector.inspect(pixels), ms=1000 * (time.perf_counter() - start)), pixels
         except FlawlineError as error:
             return not_inspected(str(error)), pixels
         except Exception as error:
             return failure(part.name or part.source, error), pixels
 
-    def _record(self, part: Part, result: Inspection) -> Answer:
+    def _record(self, part: Submission, result: Inspection) -> Answer:
         """A result that cannot be stored is an `error` with no id."""
         facts = {"part_id": part.part_id, "source": part.source, **(part.recipe or self.recipe).facts}
         try:
@@ -218,7 +218,7 @@ class Line:
             self.troubles.pop("disk", None)
         if answer["verdict"] == "error":
             names = answer["id"], part.source, part.part_id, part.name
-            _log.warning("Part refused (result %s from %s, part %r, image %r): %s", *names, answer["reasons"])
+            _log.warning("Submission refused (result %s from %s, part %r, image %r): %s", *names, answer["reasons"])
         self._count.labels(answer["verdict"]).inc()
         self._seconds.observe(answer["ms"] / 1000)
         self.recorded.set()

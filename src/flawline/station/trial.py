@@ -17,7 +17,7 @@ from flawline.core.errors import FlawlineError
 from flawline.core.inspection import Inspection, Part
 from flawline.core.records import from_record
 from flawline.core.rules import Rules
-from flawline.golden.model import GoldenModel
+from flawline.models.golden.model import GoldenModel
 from flawline.recipes.coverage import coverage_faults
 from flawline.recipes.read import RecipeSettings
 from flawline.recipes.recipe import Recipe
@@ -60,15 +60,15 @@ class Trial:
 
 def try_draft(line: Line, draft: Loaded) -> Trial:
     """Judge the recent results of a draft's recipe again: from their records, or else from their images."""
-    assert isinstance(draft.judge, Recipe), "a draft is always a recipe file"
+    assert isinstance(draft.inspector, Recipe), "a draft is always a recipe file"
     trial, deadline = Trial(), time.monotonic() + _INSPECTING_SECONDS
     drafted, settings_of = RecipeSettings.model_validate(draft.document), cache(line.library.settings_of)
     for row in line.records.recent(draft.number):
         same_models = row["model_hash"] == draft.facts["model_hash"]
         earlier = settings_of(row["recipe_hash"], row["model_hash"]) if same_models else None
-        passes = _passes_by_record(json.loads(row["record"]), earlier, drafted, draft.judge)
+        passes = _passes_by_record(json.loads(row["record"]), earlier, drafted, draft.inspector)
         if passes is None and time.monotonic() < deadline:
-            passes = _passes_by_image(line, row["id"], draft.judge)
+            passes = _passes_by_image(line, row["id"], draft.inspector)
         trial.count(row, passes)
     return trial
 

@@ -1,1 +1,0 @@
-"""Making models: train() from labelled defects, teach() from good parts."""

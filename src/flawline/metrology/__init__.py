@@ -1,0 +1,1 @@
+"""Measuring: sizes of defects, calibration, and gauges."""

@@ -1,0 +1,141 @@
+"""Measuring defects, in one way for every method: a mask at full resolution, then length, width and area."""
+
+import heapq
+import math
+
+import cv2
+import numpy as np
+
+from flawline.core.defects import SIZE_NAMES, Defects
+from flawline.core.masks import Bitmap, Mask, mask_pixels
+from flawline.core.types import Array, Image
+from flawline.imaging.jit import compiled
+from flawline.imaging.light import to_grey
+from flawline.imaging.lines import CLEAR, line_pixels, trace
+from flawline.metrology.calibration import Scale
+from flawline.metrology.segmentation import RIM, coverage, spots_in_box
+
+_MOST_PIECES = 20
+_LONG = 100
+_SLENDER = 3.0
+"""From this many widths a defect is measured along its centre line; a squatter one, across its hull."""
+
+
+@compiled
+def _walk(pixels: Array, row: int, column: int) -> Array:
+    """Return each pixel's distance from a start, walking only on `pixels`; -1 where none leads."""
+    height, width = pixels.shape
+    far, waiting = np.full((height, width), -1.0), [(0.0, row, column)]
+    far[row, column] = 0
+    while waiting:
+        distance, row, column = heapq.heappop(waiting)
+        for y in range(max(row - 1, 0), min(row + 2, height)):
+            for x in range(max(column - 1, 0), min(column + 2, width)):
+                further = distance + (1.0 if y == row or x == column else math.sqrt(2))
+                if pixels[y, x] and not 0 <= far[y, x] <= further:
+                    far[y, x] = further
+                    heapq.heappush(waiting, (further, y, x))
+    return far
+
+
+@compiled
+def centre_line(pixels: Array) -> Array:
+    """Return (N, 2) x, y points from end to end of one connected piece of boolean `pixels`."""
+    width, start = pixels.shape[1], pixels.argmax()
+    start = _walk(pixels, start // width, start % width).argmax()
+    far = _walk(pixels, start // width, start % width)
+    rows, columns = np.nonzero(far >= 0)
+    longest = far.max() + 1
+    steps = max(1, int(longest / max(6.0, 1.5 * len(rows) / longest)))
+    sums = np.zeros((steps, 3))
+    for row, column in zip(rows, columns):  # noqa: B905 (Numba's zip has no strict)
+        own = sums[int(far[row, column] / longest * steps)]
+        own[0], own[1], own[2] = own[0] + column, own[1] + row, own[2] + 1
+    line = np.empty((steps + 2, 2))
+    line[1:-1] = sums[:, :2] / sums[:, 2:]
+    # Each end lies on the line's own heading, as far out as the farthest pixel, so that a blunt end adds no slant.
+    for end, near, inner, tip in ((0, 1, 2, start), (steps + 1, steps, steps - 1, far.argmax())):
+        to_tip = np.array([tip % width, tip // width]) - line[near]
+        heading = line[near] - line[inner] if steps > 1 else to_tip + 1e-9
+        heading = heading / np.sqrt((heading * heading).sum())
+        line[end] = line[near] + heading * ((to_tip * heading).sum() + 0.3)
+    return line
+
+
+def _length(line: Array) -> float:
+    return float(np.hypot(*(line[1:] - line[:-1]).T).sum())
+
+
+def sizes_of(cover: Array) -> tuple[list[Array], float, float]:
+    """Return the lines that a defect's length is taken along, its width and its area, from its pixels' coverage."""
+    pixels, area = cover >= 0.5, float(cover.sum())
+    hull = cv2.convexHull(cv2.findNonZero(pixels.view(np.uint8))).reshape(-1, 2).astype(float)
+    apart = np.square(hull[:, None] - hull).sum(2)
+    ends, across = hull[list(divmod(int(apart.argmax()), len(hull)))], math.sqrt(apart.max())
+    span = (
+        ends + np.outer((-0.3, 0.3), (ends[1] - ends[0]) / across) if across else ends + np.array([(-0.5, 0), (0.5, 0)])
+    )
+    if across**2 < _SLENDER * area and area > 0.6 * cv2.contourArea(hull.astype(np.float32)):
+        return [span], min(min(cv2.minAreaRect(hull.astype(np.float32))[1]) + 0.8, _length(span)), area
+    _, numbers, stats, _ = cv2.connectedComponentsWithStats(pixels.view(np.uint8))
+    lines = []
+    for number in 1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA], kind="stable")[:_MOST_PIECES]:
+        x, y, width, height, _ = stats[number]
+        lines.append(centre_line(numbers[y : y + height, x : x + width] == number) + np.array((x, y)))
+    length = sum(map(_length, lines))
+    # A crack that fades here and there is at least as long as its ends are apart.
+    return lines if length > _length(span) else [span], area / max(length, 1), area
+
+
+def _with_faint_line(cover: Array, window: Array, box: tuple[int, int, int, int]) -> Array:
+    """Where no pixel stands out, a hairline comes out as its darkest piece, or as its whole box. Trace it instead."""
+    across, along = sorted((box[2] - box[0], box[3] - box[1]))
+    if along < _LONG:
+        return cover
+    filled = across > _LONG / 2 and cover.sum() > 0.3 * across * along
+    if not filled and max(cv2.boundingRect((cover >= 0.5).view(np.uint8))[2:]) > 0.9 * along:
+        return cover
+    found = trace(window, box)
+    if found.contrast < CLEAR or found.margin > 0.15 * across + 12:
+        return cover
+    return np.maximum(line_pixels(window, found), 0 if filled else cover, dtype=np.float32)
+
+
+def _cover(image: Image, box: Array, mask: Mask | None) -> tuple[Array, int, int, int]:
+    """Return a defect's coverage, the x and y of that window's corner, and the spots seen if it came with no mask."""
+    height, width = image.shape[:2]
+    x0, y0 = min(max(round(box[0]), 0), width - 1), min(max(round(box[1]), 0), height - 1)
+    x1, y1 = max(min(round(box[2]), width), x0 + 1), max(min(round(box[3]), height), y0 + 1)
+    left, top, right, bottom = max(x0 - RIM, 0), max(y0 - RIM, 0), min(x1 + RIM, width), min(y1 + RIM, height)
+    if mask is None:
+        window = to_grey(image[top:bottom, left:right]).astype(np.float32)
+        inside = x0 - left, y0 - top, x1 - left, y1 - top
+        cover = _with_faint_line(coverage(window, *inside), window, inside)
+        spots = spots_in_box(window, *inside)
+    else:
+        spots = 1
+        cover = mask_pixels(mask, left, top, right, bottom).astype(np.float32)
+    if cover.max() < 0.5:
+        cover[y0 - top : y1 - top, x0 - left : x1 - left] = 1
+    return cover, left, top, spots
+
+
+def measured(image: Image, defects: Defects, least_score: float = 0.0, scale: Scale | None = None) -> Defects:
+    """Return the defects with masks, sizes and counts, as far as they reach `least_score`.
+
+    A mask that one has is kept, and one that was measured before is not measured again.
+    """
+    masks, sizes, counts = defects.masks.copy(), defects.sizes.copy(), defects.counts.copy()
+    unmeasured = np.isnan(sizes[:, SIZE_NAMES.index("length_mm" if scale else "length_px")])
+    for index in np.flatnonzero((defects.scores >= least_score) & unmeasured):
+        cover, left, top, spots = _cover(image, defects.boxes[index], masks[index])
+        counts[index] = max(counts[index], spots)
+        lines, width, area = sizes_of(cover)
+        masks[index] = masks[index] or Bitmap.from_pixels(cover >= 0.5, left, top)
+        sizes[index, :3] = (length := sum(map(_length, lines))), width, area
+        if scale:
+            length_mm = sum(_length(scale.to_mm(np.add(line, (left, top)))) for line in lines)
+            origin, right, below = scale.to_mm(lines[0].mean(0) + np.array([(0, 0), (1, 0), (0, 1)]) + (left, top))
+            pixel_mm2 = abs(np.linalg.det([right - origin, below - origin]))
+            sizes[index, 3:] = length_mm, width * pixel_mm2 * length / length_mm, area * pixel_mm2
+    return defects.replace(masks=masks, sizes=sizes, counts=counts)

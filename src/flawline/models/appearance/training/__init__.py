@@ -1,0 +1,1 @@
+"""Teaching an appearance model from good images."""

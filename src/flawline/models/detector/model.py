@@ -1,0 +1,135 @@
+"""The trained detector: its settings, and one inspection from pixels to verdict."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self, override
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from flawline.core.boxes import box_centres, box_sides, clip_boxes
+from flawline.core.defects import Defects
+from flawline.core.errors import FlawlineError
+from flawline.core.inspection import Findings
+from flawline.core.types import Array, Image
+from flawline.imaging.frames import FrameLimits, frame_stats
+from flawline.imaging.likeness import UNLIKE, signature_distances, signature_of
+from flawline.imaging.planes import GRID, TILE, TILE_MARGIN, normalise, padded_batch, pyramid, with_twin
+from flawline.imaging.tiles import tiles
+from flawline.modelfile.archive import ModelFile
+from flawline.modelfile.runtime import open_graph
+from flawline.models.base import Model, ModelSettings
+from flawline.models.detector.candidates import LINK, LinkMap, candidates_of, chains_of
+from flawline.models.detector.golden_image import golden_image
+
+_SEAM = 8
+"""Both tiles answer for a box this near a seam, so that neither can leave it to the other."""
+
+
+class DetectorSettings(ModelSettings):
+    classes: tuple[str, ...] = Field(min_length=1)
+    scales: tuple[Annotated[float, Field(gt=0, le=4)], ...] = Field(min_length=1, max_length=8)
+    """The network looks at the image once at each: the first finds the smallest defects."""
+    crop: int = Field(ge=GRID, le=TILE, multiple_of=GRID)
+    """The side of the training crops; smaller inputs are padded to it, as they were in training."""
+    chained: tuple[str, ...] = ()
+    broad: dict[str, PositiveFloat] = Field(default_factory=dict)
+    traced: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    twin: bool = False
+    """Whether each image comes with a good twin, or is laid over a golden image."""
+    frame: FrameLimits
+    likeness_limit: float = 0.0
+
+    def stacked(self, working: Image, reference: Image | None) -> Image:
+        """Return what the network looks at: the working image, and its twin if the model was trained with twins."""
+        if self.twin and reference is None:
+            raise FlawlineError("the model", "was trained with good twins", "Give each image's twin with --reference")
+        return with_twin(working, self.grey_map.apply(reference)) if self.twin and reference is not None else working
+
+
+class Detector(Model):
+    """An improved Faster R-CNN. Anchors, box decoding and the proposals' suppression are inside its graph.
+
+    Its `arrays` hold the signatures of frames that it knows, perhaps a golden image,
+    and under LEARNED the weights to train on from.
+    """
+
+    KIND = "detector"
+    LEARNED = "learned."
+    settings: DetectorSettings
+
+    def __init__(
+        self,
+        settings: DetectorSettings,
+        graph: bytes,
+        arrays: Mapping[str, Array],
+        provenance: dict[str, Any],
+        threads: int | None = None,
+    ) -> None:
+        super().__init__(settings, provenance)
+        self.classes, self.arrays, self._graph = settings.classes, arrays, graph
+        self.labels = settings.classes
+        self._run = open_graph(graph, threads)
+        self._golden = golden_image(arrays["golden"]) if "golden" in arrays else None
+        self._names = np.array(settings.classes, object)
+
+    @classmethod
+    @override
+    def from_file(cls, file: ModelFile, threads: int | None = None) -> Self:
+        settings = DetectorSettings.model_validate(file.settings)
+        model = cls(settings, file.graphs["network"], file.arrays, file.provenance, threads)
+        # A trial shows now, and not on the line, whether the members fit each other.
+        blank = settings.grey_map.apply(np.zeros((GRID, GRID), np.uint8))
+        signature_distances(model.scan(settings.stacked(blank, blank), 1)[1], file.arrays["signatures"]).min()
+        return model
+
+    @override
+    def _members(self) -> tuple[dict[str, bytes], dict[str, Any]]:
+        return {"network": self._graph}, dict(self.arrays)
+
+    @override
+    def find(self, image: Image, reference: Image | None = None, least_score: float | None = None) -> Findings:
+        working = self.settings.grey_map.apply(image)
+        frame = frame_stats(working)
+        if faults := self.settings.frame.faults(frame):
+            return Findings(faults=tuple(faults))
+        faults += self.settings.grey_map.colour_faults(image)
+        if self._golden:
+            reference = self._golden(working)
+        candidates, signature = self.scan(self.settings.stacked(working, reference), frame.exposure, least_score)
+        if not signature_distances(signature, self.arrays["signatures"]).min() <= self.settings.likeness_limit:
+            faults.append(UNLIKE)
+        return Findings(candidates, faults=tuple(faults))
+
+    def scan(self, stacked: Image, exposure: float, least_score: float | None = None) -> tuple[Defects, Array]:
+        """Return the candidates in a stacked working image, and the frame's signature."""
+        height, width = stacked.shape[:2]
+        found, signatures, weights, maps = [], [], [], []
+        for level, image in enumerate(pyramid(stacked, self.settings.scales)):
+            stretch = np.array((width / image.shape[1], height / image.shape[0]) * 2)
+            cells = (-(-side // LINK) for side in image.shape[:2])
+            links = np.zeros((len(self.settings.chained), *cells), np.float32)
+            for x, y in tiles(image.shape[1], image.shape[0], TILE, TILE_MARGIN, GRID):
+                planes = normalise(image[y.start : y.stop, x.start : x.stop], exposure)
+                inputs = {"image": padded_batch(planes, self.settings.crop), "level": np.array([level])}
+                boxes, scores, tile_links, signature = self._run(inputs)
+                boxes = clip_boxes(boxes, planes.shape[1], planes.shape[0]) + (x.start, y.start) * 2
+                centres = box_centres(boxes)
+                inside = (centres >= (x.own_start - _SEAM, y.own_start - _SEAM)) & (box_sides(boxes) > 0)
+                own = np.all(inside & (centres < (x.own_stop + _SEAM, y.own_stop + _SEAM)), axis=1)
+                found.append((boxes[own] * stretch, scores[own]))
+                if level == 0:
+                    signatures.append(signature)
+                    weights.append(planes.size)
+                if len(links):
+                    rows, columns = y.cells(LINK, y.start), x.cells(LINK, x.start)
+                    links[:, y.cells(LINK), x.cells(LINK)] = tile_links[:, rows, columns]
+            maps.append(LinkMap(links, stretch * LINK))
+        lines: list[tuple[Array, Array]] = []
+        for kind, name in enumerate(self.settings.chained):
+            boxes, scores = chains_of(maps, kind, self.settings.broad.get(name), self.settings.traced.get(name, 0))
+            chains = clip_boxes(boxes, width, height), scores[:, None] * (self._names == name)
+            (found if name in self.settings.broad else lines).append(chains)
+        boxes, scores = map(np.concatenate, zip(*lines, *found, strict=True))
+        signature = signature_of(np.average(signatures, 0, weights), stacked, exposure)
+        least = self.rules.min_score if least_score is None else least_score
+        return candidates_of(boxes, scores, self._names, least, sum(len(own) for own, _ in lines)), signature

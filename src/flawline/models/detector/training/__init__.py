@@ -1,0 +1,1 @@
+"""Training a detector: data, network, loop and validation."""

@@ -1,0 +1,1 @@
+"""Teaching a golden-part model from good images."""

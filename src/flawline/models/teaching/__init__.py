@@ -1,0 +1,1 @@
+"""What teaching does whatever the method: choosing one, known bad parts, and additions."""

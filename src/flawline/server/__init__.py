@@ -1,0 +1,1 @@
+"""The station's HTTP side: routes, the checks on each request, and the page."""

@@ -1,0 +1,212 @@
+"""The station as a web application, and running it."""
+
+import asyncio
+import logging
+import mimetypes
+import os
+import signal
+import socket
+import sqlite3
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, override
+
+import uvicorn
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, Response
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from flawline.core.errors import FlawlineError
+from flawline.core.extras import require_extra
+from flawline.core.progress import SILENT, Progress
+from flawline.server.guard import COOKIE, Guard
+from flawline.server.routes.parts import parts_router
+from flawline.server.routes.recipes import recipes_router
+from flawline.station.cameras.camera import Camera, run_camera
+from flawline.station.cameras.folder import watch_folder
+from flawline.station.cameras.video import VideoCamera
+from flawline.station.config import StationSettings
+from flawline.station.line import Line
+from flawline.station.log import logging_to
+from flawline.station.mqtt import publish_results
+from flawline.station.plc.modbus import Plc
+
+Service = Callable[[threading.Event], None]
+_log = logging.getLogger(__name__)
+_STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGBREAK")
+"""The last exists only on Windows, where service wrappers send it."""
+
+
+class _Page(StaticFiles):
+    """Typed by Python's own table. The Windows registry may call `.js` plain text, which no browser then runs."""
+
+    _types = mimetypes.MimeTypes()
+
+    @override
+    def file_response(self, full_path: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Response:
+        response = super().file_response(full_path, *args, **kwargs)
+        media_type = self._types.guess_file_type(full_path)[0] or "application/octet-stream"
+        charset = "; charset=utf-8" if media_type.startswith("text/") else ""
+        response.headers["content-type"] = media_type + charset
+        return response
+
+
+def _services(line: Line, simulated: Callable[[], Camera] | None) -> dict[str, Service]:
+    settings, services = line.settings, dict[str, Service]()
+    if settings.folder:
+        services["folder"] = partial(watch_folder, line, settings.folder)
+    if settings.video:
+        services["camera"] = partial(
+            run_camera, line, partial(VideoCamera, settings.video.source), settings.video.trigger, "video"
+        )
+    if settings.basler:
+        require_extra("basler", "[basler]")
+        from flawline.station.cameras.basler import BaslerCamera
+
+        services["camera"] = partial(
+            run_camera, line, partial(BaslerCamera, settings.basler), settings.basler.trigger, "basler"
+        )
+    if simulated:
+        services["camera"] = partial(run_camera, line, simulated, "Line1", "conveyor")
+    if settings.mqtt:
+        services["mqtt"] = partial(publish_results, line, settings.mqtt)
+    if "camera" in services:
+        line.troubles["camera"] = "the camera is not connected yet"
+    return services
+
+
+@asynccontextmanager
+async def running(line: Line, simulated: Callable[[], Camera] | None = None) -> AsyncIterator[None]:
+    """Run the line's sources and links. One that breaks takes Ready down with it."""
+    stop = threading.Event()
+
+    def watched(name: str, service: Service) -> None:
+        try:
+            service(stop)
+        except Exception as error:
+            _log.exception("the %s service has failed", name)
+            line.troubles[name] = f"the {name} service has failed ({error!r}): restart the station"
+
+    threads = [
+        threading.Thread(target=watched, args=(name, service), name=name, daemon=True)
+        for name, service in _services(line, simulated).items()
+    ]
+    async with AsyncExitStack() as stack:
+        if line.settings.plc:
+            await (plc := Plc(line, line.settings.plc)).start()
+            stack.push_async_callback(plc.stop)
+        for thread in threads:
+            thread.start()
+            stack.push_async_callback(asyncio.to_thread, thread.join, 10)
+        stack.callback(stop.set)
+        yield
+
+
+def make_app(line: Line) -> FastAPI:
+    """Return the HTTP interface and the page of a line."""
+    # FastAPI's own pages of documentation would load scripts from outside.
+    app = FastAPI(title="Flawline station", version=version("flawline"), docs_url=None, redoc_url=None)
+    app.add_middleware(Guard, settings=line.settings)
+    app.include_router(parts_router(line))
+    app.include_router(recipes_router(line))
+
+    @app.exception_handler(FlawlineError)
+    def explain(_: Request, error: FlawlineError) -> JSONResponse:
+        return JSONResponse({"detail": str(error).encode(errors="replace").decode()}, 422)
+
+    @app.exception_handler(RequestValidationError)
+    def complain(_: Request, error: RequestValidationError) -> JSONResponse:
+        first = error.errors()[0]
+        return explain(_, FlawlineError(" ".join(map(str, first["loc"])), first["msg"], "See /openapi.json"))
+
+    @app.exception_handler(sqlite3.DatabaseError)
+    def no_records(_: Request, error: sqlite3.DatabaseError) -> JSONResponse:
+        return JSONResponse({"detail": f"the records cannot be used ({error}): check the disk and its space"}, 507)
+
+    @app.get("/api/status")
+    def status() -> dict[str, Any]:
+        latest = None
+        with suppress(sqlite3.DatabaseError):  # The alarms matter most when the records fail.
+            latest = next(iter(line.records.page(1)), None)
+        return {
+            "ready": not line.not_ready(),
+            "alarms": line.alarms(),
+            "can_trigger": line.grab is not None,
+            "recipe": line.recipe.name,
+            "latest": latest,
+        }
+
+    @app.post("/api/login", status_code=204)
+    def login(response: Response) -> None:
+        """Turn the token into a cookie, which the page's pictures can carry."""
+        response.set_cookie(COOKIE, line.settings.token or "", httponly=True, samesite="strict")
+
+    @app.get("/health")
+    async def health() -> dict[str, bool]:
+        return {"alive": True}
+
+    @app.get("/ready")
+    async def ready() -> JSONResponse:
+        return JSONResponse({"ready": not line.not_ready()}, 503 if line.not_ready() else 200)
+
+    @app.get("/metrics")
+    def metrics() -> Response:
+        return Response(generate_latest(line.metrics), media_type=CONTENT_TYPE_LATEST)
+
+    app.mount("/", _Page(directory=Path(__file__).parent / "web", html=True))
+    return app
+
+
+def _listen(settings: StationSettings) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (settings.host, settings.port), family=socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        )
+    except OSError as error:
+        where = f"{settings.host}:{settings.port}"
+        raise FlawlineError(where, f"cannot be listened on ({error.strerror})", "Choose another with --port") from error
+    # Connections inherit this. asyncio sets it only on its own sockets; without it each answer waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _run(line: Line, listener: socket.socket, progress: Progress, simulated: Callable[[], Camera] | None) -> None:
+    settings = line.settings
+    server = uvicorn.Server(
+        uvicorn.Config(make_app(line), log_config=None, log_level="warning", timeout_graceful_shutdown=10, ws="none")
+    )
+
+    async def run() -> None:
+        async with running(line, simulated):
+            progress.say(f"The station is at http://{settings.host}:{settings.port}/; records: {settings.data_dir}")
+            await server.serve([listener])
+
+    # Uvicorn raises the signal again when it has stopped, for whatever handler stood before its own.
+    for name in _STOP_SIGNALS:
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), server.handle_exit)
+    asyncio.run(run())
+
+
+def serve(
+    model: Path, settings: StationSettings, progress: Progress = SILENT, simulated: Callable[[], Camera] | None = None
+) -> None:
+    """Run a station until SIGINT, SIGTERM or SIGBREAK, and then finish the parts that it has taken.
+
+    Raises a `FlawlineError` if its port, its data folder or a recipe cannot be used.
+    """
+    with _listen(settings) as listener, logging_to(Path(settings.data_dir)):
+        _log.info("Flawline %s starts on %s:%d with %s", version("flawline"), settings.host, settings.port, model)
+        try:
+            with closing(Line(model, settings)) as line:
+                _run(line, listener, progress, simulated)
+        except Exception as error:
+            _log.error("the station cannot run: %s", error, exc_info=not isinstance(error, FlawlineError))
+            raise
+        _log.info("the station has stopped")

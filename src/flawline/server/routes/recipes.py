@@ -1,0 +1,143 @@
+"""Choosing, trying, changing and teaching recipes."""
+
+import threading
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import APIRouter, File, Form, HTTPException, UploadFile
+from fastapi.responses import Response
+from pydantic import Field
+
+from flawline.core.progress import MessageLog
+from flawline.core.rules import Limit
+from flawline.core.settings import Settings
+from flawline.imaging.decode import decode_image
+from flawline.models.golden.model import GoldenModel
+from flawline.models.teach import parse_roi, teach
+from flawline.recipes.zones import Zone
+from flawline.server.routes.parts import jpeg
+from flawline.station.library import Loaded
+from flawline.station.line import Line
+from flawline.station.trial import Trial, try_draft
+
+_MOST_IMAGES = 100
+_MOST_PIXELS = 1_000_000_000
+
+
+class Choice(Settings):
+    number: int = Field(ge=1, lt=2**16)
+
+
+class Change(Settings):
+    """The keys of the recipe to replace. With `revision`, it is refused unless that recipe is still in force."""
+
+    revision: str | None = None
+    min_score: float | None = Field(None, ge=0, le=1)
+    zone: list[Zone] | None = None
+    limit: list[Limit] | None = None
+
+
+def _golden(recipe: Loaded) -> GoldenModel | None:
+    return next((model for model in recipe.models if isinstance(model, GoldenModel)), None)
+
+
+def recipes_router(line: Line) -> APIRouter:
+    router, teaching = APIRouter(prefix="/api"), threading.Lock()
+
+    def changed(in_force: Loaded, change: Change) -> Loaded:
+        if change.revision not in (None, in_force.revision):
+            raise HTTPException(
+                409,
+                f"The recipe was switched or changed after this draft was begun: recipe {in_force.number}, "
+                f"{in_force.name}, is in force now. Nothing was changed. Reload the page, and draft again.",
+            )
+        keys = change.model_dump(mode="json", by_alias=True, exclude={"revision"}, exclude_defaults=True)
+        return line.library.edited(in_force, keys)
+
+    @router.get("/recipe")
+    def recipe() -> dict[str, Any]:
+        """The recipe in force. `origin` is where the corner of its picture lies among the zones' pixels."""
+        in_force = line.recipe
+        part = golden.variants[0].settings if (golden := _golden(in_force)) else None
+        return {
+            "number": in_force.number,
+            "name": in_force.name,
+            "revision": in_force.revision,
+            "labels": in_force.inspector.labels,
+            "unit": "mm" if in_force.inspector.scale else "px",
+            "min_score": in_force.inspector.rules.min_score,
+            "zone": in_force.document.get("zone", []),
+            "limit": in_force.document.get("limit", []),
+            "origin": np.subtract(part.taught_at, part.anchor).tolist() if part else None,
+            "recipes": line.library.listed(),
+        }
+
+    @router.get("/recipe/picture")
+    def picture() -> Response:
+        """The taught part, to draw zones on."""
+        if (golden := _golden(line.recipe)) is None:
+            raise HTTPException(404, "this recipe locates no part: its zones are drawn on a frame")
+        return jpeg(np.clip(golden.variants[0].template.grey, 0, 255).astype(np.uint8))
+
+    @router.put("/recipe")
+    def choose(choice: Choice) -> dict[str, Any]:
+        """Switch recipe. Parts that have come already keep theirs."""
+        line.selection.change(lambda _: line.library.open(choice.number), "chosen")
+        return recipe()
+
+    @router.post("/recipe/back")
+    def back() -> dict[str, Any]:
+        """Undo the last switch or change."""
+        line.selection.change(line.library.before, "back")
+        return recipe()
+
+    @router.post("/recipe/trial")
+    def trial(change: Change) -> Trial:
+        """Judge the stored results under a change, without making it."""
+        draft = changed(line.recipe, change)
+        try:
+            return try_draft(line, draft)
+        finally:
+            draft.path.unlink()
+
+    @router.patch("/recipe")
+    def edit(change: Change) -> dict[str, Any]:
+        line.selection.change(lambda in_force: changed(in_force, change), "changed")
+        return recipe()
+
+    @router.get("/changes")
+    def changes() -> list[dict[str, Any]]:
+        return line.library.changes()
+
+    @router.post("/picture")
+    def preview(image: UploadFile) -> Response:
+        """An image as the station reads it, as a JPEG: browsers cannot show TIFF or 16 bits."""
+        return jpeg(decode_image(image.file.read(), image.filename))
+
+    @router.post("/teach")
+    def teach_part(
+        name: Annotated[str, Form(min_length=1, max_length=100)],
+        images: Annotated[list[UploadFile], File(max_length=_MOST_IMAGES)] = [],  # noqa: B006 (FastAPI copies it)
+        results: Annotated[list[Annotated[int, Field(ge=1, lt=2**63)]], Form(max_length=_MOST_IMAGES)] = [],  # noqa: B006
+        roi: Annotated[str | None, Form()] = None,
+    ) -> dict[str, Any]:
+        """Teach a new recipe from uploaded images and then stored results' images. It is not put in force."""
+        if not teaching.acquire(blocking=False):
+            raise HTTPException(409, "another part is being taught")
+        try:
+            good = []
+            sources: list[UploadFile | int] = [*images, *results]
+            for source in sources:
+                good.append(
+                    line.images.read(source)
+                    if isinstance(source, int)
+                    else decode_image(source.file.read(), source.filename)
+                )
+                if sum(image.size for image in good) > _MOST_PIXELS:
+                    raise HTTPException(413, "these images are too large to teach here: use `flawline teach`")
+            model = teach(good, roi=parse_roi(roi) if roi else None, progress=(heard := MessageLog()))
+            return {"number": line.library.add(model, name), "messages": heard.messages}
+        finally:
+            teaching.release()
+
+    return router

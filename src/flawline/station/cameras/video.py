@@ -1,0 +1,120 @@
+"""Video files, USB cameras and RTSP streams, through OpenCV."""
+
+import os
+import re
+import threading
+import time
+from collections.abc import Iterator
+
+import cv2
+
+from flawline.core.errors import FlawlineError
+from flawline.core.types import Image
+from flawline.station.cameras.camera import FrameLost
+from flawline.station.cameras.fresh import FreshFrames
+
+_TIMEOUT_SECONDS = 5
+_MOST_FAILED_READS = 1000
+"""OpenCV fails in the same way at a damaged frame and at the end. After this many failures in a row it is the end."""
+_LONGEST_KEY_INTERVAL = 250
+"""Frames. A stream that has had no key frame for this long refreshes itself piece by piece."""
+_PREDICTED = (ord("P"), ord("B"))
+"""The types of frame that are coded as changes to other frames."""
+
+
+class VideoCamera:
+    """A `Camera`. A recording gives its next frame for each trigger, and a live stream one taken after the trigger."""
+
+    def __init__(self, source: str | int) -> None:
+        self._name = re.sub(r"//.*@", "//", str(source)).partition("?")[0]  # An address may hold a password.
+        self.live = isinstance(source, int) or not os.path.isfile(source)
+        options = {
+            cv2.CAP_PROP_OPEN_TIMEOUT_MSEC: 1000 * _TIMEOUT_SECONDS,
+            cv2.CAP_PROP_READ_TIMEOUT_MSEC: 1000 * _TIMEOUT_SECONDS,
+            cv2.CAP_PROP_N_THREADS: 1,  # Each further thread of the decoder holds one more frame back.
+        }
+        self._capture = (
+            cv2.VideoCapture(source)
+            if isinstance(source, int)
+            else cv2.VideoCapture(source, cv2.CAP_FFMPEG, [number for option in options.items() for number in option])
+        )
+        if not self._capture.isOpened():
+            raise FlawlineError(
+                self._name, "cannot be opened as a video or a camera", "Check the path, cable or address"
+            )
+        self._lock = threading.Lock()
+        self._frames, self._frames_read = self._decode(), 0
+        self._fresh = FreshFrames(self._name)
+
+    def _decode(self) -> Iterator[Image | None]:
+        """Yield each frame, and None for one that is damaged or is built on a damaged one."""
+        tainted = 0
+        while (found := self._read_past_damage()) is not None:
+            damaged, frame = found
+            yield from [None] * damaged
+            tainted = _LONGEST_KEY_INTERVAL if damaged else max(0, tainted - 1)
+            if not self._is_predicted():
+                tainted = 0
+            yield None if tainted else cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+
+    def _read_past_damage(self) -> tuple[int, Image] | None:
+        """Return how many reads failed and the frame after them, or None at the end."""
+        give_up = time.monotonic() + _TIMEOUT_SECONDS
+        for failures in range(_MOST_FAILED_READS):
+            read, frame = self._capture.read()
+            if read:
+                return failures, frame
+            if self.live and time.monotonic() >= give_up:
+                break
+        return None
+
+    def _is_predicted(self) -> bool:
+        return self._capture.get(cv2.CAP_PROP_FRAME_TYPE) in _PREDICTED
+
+    def next_frame(self) -> Image:
+        with self._lock:
+            try:
+                frame = next(self._frames)
+            except StopIteration:
+                raise self._end() from None
+            self._frames_read += 1
+        if frame is None:
+            raise FrameLost(self._name, "has a damaged frame", "Check the network, or copy the file again")
+        return frame
+
+    def _end(self) -> Exception:
+        if self.live:
+            return FlawlineError(self._name, "sends no more frames", "Check the cable or the network")
+        if self._frames_read < (stated := self._capture.get(cv2.CAP_PROP_FRAME_COUNT)):
+            return EOFError(f"{self._name}: only {self._frames_read} of its {stated:.0f} frames can be read")
+        return EOFError()
+
+    def grab(self) -> Image:
+        if self.live:
+            return self._fresh.take(_TIMEOUT_SECONDS)
+        try:
+            return self.next_frame()
+        except EOFError as error:
+            raise FlawlineError(self._name, "gave no frame, because it has ended", "Start the station again") from error
+
+    def idle(self) -> None:
+        """A live stream is read all the time, or its buffers would hand a trigger the part before."""
+        if not self.live:
+            return time.sleep(0.1)
+        began, worked = time.monotonic(), time.thread_time()
+        try:
+            frame = self.next_frame()
+        except FrameLost:
+            return  # A trigger that waits takes the next sound frame.
+        self._fresh.offer(
+            frame,
+            stream_seconds=self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000,
+            read_seconds=time.monotonic() - began,
+            decode_seconds=time.thread_time() - worked,
+            predicted=self._is_predicted(),
+        )
+
+    def close(self) -> None:
+        self._fresh.close()
+        with self._lock:
+            self._capture.release()

@@ -1,0 +1,1 @@
+"""The station's data folder: its database, records, images and corrections."""
