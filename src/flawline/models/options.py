@@ -31,6 +31,10 @@ class TeachOptions(Settings):
     min_size: float | None = Field(None, ge=0, le=10_000)
     parts: int | None = Field(None, ge=1)
     allow_strays: bool = False
+    max_angle: float | None = Field(None, ge=0, le=180)
+    """Degrees either way by which a part may be turned against the first image."""
+    max_scale: float | None = Field(None, ge=0, le=0.25)
+    """The share by which a part may appear larger or smaller, as when it is nearer or farther."""
 
     @classmethod
     def checked(cls, **values: Any) -> Self:
