@@ -8,8 +8,9 @@ import cv2
 import numpy as np
 
 from flawline.core.boxes import box_centres
+from flawline.core.decide import decide
 from flawline.core.defects import NO_PART, UNKNOWN_OBJECT, Defects
-from flawline.core.inspection import Findings, Part
+from flawline.core.inspection import Findings, Inspection, Part
 from flawline.core.rules import Rules
 from flawline.core.types import Array, Image
 from flawline.locate.locator import pose_matrix
@@ -21,6 +22,8 @@ from flawline.models.golden.model import GoldenModel
 from flawline.recipes.combine import combined
 from flawline.recipes.coverage import coverage_faults
 from flawline.recipes.zones import NEAR_PART_PX, Zone, ZoneLayout
+
+_NO_PIXELS = np.empty((0, 0), np.uint8)
 
 
 class Recipe(BaseInspector):
@@ -64,6 +67,20 @@ class Recipe(BaseInspector):
         )
         return replace(findings, readings=tuple(readings))
 
+    def rezoned(self, result: Inspection) -> Inspection | None:
+        """Return a stored result as judged in this recipe's zones, or None if only its image can tell.
+
+        The result must come from the same models. Candidates that earlier zones kept out of it stay out.
+        """
+        if result.faults or result.size is None:  # The fault may have been an earlier zone's.
+            return None
+        if self._locator is None and any(zone.edge_band_px for zone in self.zones):  # The edge is found in the pixels.
+            return None
+        parts = [_outlined(part, self._locator) for part in result.parts] if self._locator else []
+        layout = ZoneLayout(self.zones, _NO_PIXELS, parts, self._to_scene(parts))
+        faults = coverage_faults(layout, result.size, self._region)
+        return decide(layout.applied_to(result.candidates), parts, self.rules, faults, result.readings)
+
     def _on_own_scale(self, model: Model) -> float:
         return float(np.interp(self.rules.least_score, _knots(self.models[0]), _knots(model)))
 
@@ -71,6 +88,11 @@ class Recipe(BaseInspector):
         if self._locator is None:
             return None
         return [pose_matrix(part, np.array(self._locator.variants[part.variant].settings.taught_at)) for part in parts]
+
+
+def _outlined(part: Part, locator: GoldenModel) -> Part:
+    variant = locator.variants[part.variant]
+    return replace(part, outline=variant.placed(variant.outline, part))
 
 
 def _knots(model: Model) -> tuple[float, float, float]:
