@@ -31,3 +31,10 @@ def test_each_part_has_its_own_verdict_and_a_cut_one_is_never_ok():
     parts = [Part(0, 0, 0, 1), Part(9, 9, 0, 1), Part(5, 5, 0, 1, whole=False)]
     assert [part.verdict for part in decide(marks(0.9, parts=[1]), parts, Rules()).parts] == ["ok", "ng", "error"]
     assert decide(marks(), parts, Rules()).verdict == "error"
+
+
+@pytest.mark.parametrize("label", ["unknown object", "misplaced part", "wrong size"])
+def test_only_a_limit_that_names_it_tolerates_what_is_no_blemish(label):
+    found = Defects([[0, 0, 5, 5]], [label], [0.9])
+    for limit, verdict in (({}, "ng"), ({"class": label}, "ok")):
+        assert decide(found, (), Rules(limits=[{"max_count": 3, **limit}])).verdict == verdict

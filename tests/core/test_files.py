@@ -19,3 +19,17 @@ def test_files_come_in_natural_order_without_hidden_ones_or_circles(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "again").symlink_to(tmp_path)
     assert list(files_under(tmp_path)) == [str(tmp_path / "P2.png"), str(tmp_path / "p10.png")]
+
+
+def test_skipped_folders_are_not_entered_and_depth_is_kept(tmp_path):
+    for name in ("1.png", "done/2.png", "done_too/3.png", "done_too/deep/4.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "link").symlink_to(tmp_path / "done")
+
+    def names(**options):
+        return [file[-5:] for file in files_under(tmp_path, skip=[tmp_path / "done"], **options)]
+
+    assert names() == ["1.png", "3.png", "4.png"]
+    assert names(depth=1) == ["1.png", "3.png"]
+    assert names(depth=0) == ["1.png"]

@@ -14,6 +14,12 @@ from flawline.core.types import Array, Boxes
 NO_PART = -1
 UNKNOWN_OBJECT = "unknown object"
 """The class of what lies beside the parts: a wrong product or shards, and so no blemish of any part."""
+MISPLACED_PART = "misplaced part"
+"""The class of a part that lies where it should not, or is turned too far."""
+WRONG_SIZE = "wrong size"
+"""The class of a part that is larger or smaller than the taught one."""
+WHOLE_PART_CLASSES = (UNKNOWN_OBJECT, MISPLACED_PART, WRONG_SIZE)
+"""The classes that are no blemish on a surface. A limit tolerates one of them only if it names the class."""
 SIZE_NAMES = ("length_px", "width_px", "area_px", "length_mm", "width_mm", "area_mm2")
 
 

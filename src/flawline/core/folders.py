@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from flawline.core.errors import FlawlineError
 from flawline.core.report_files import report_pictures
@@ -17,29 +17,37 @@ def natural_key(name: str) -> list[str]:
     return [piece.zfill(24) if piece.isdigit() else piece for piece in _DIGITS.split(name.casefold())]
 
 
-def files_under(folder: PathLike, depth: int = MAX_DEPTH) -> Iterator[str]:
+def files_under(folder: PathLike, depth: int = MAX_DEPTH, skip: Iterable[PathLike] = ()) -> Iterator[str]:
     """Yield the files of a folder in natural order, then those of its subfolders, `depth` levels down.
 
-    Hidden files, the copies that macOS adds to archives, and the pictures of Flawline's own reports are left out.
-    Links are followed, but never in a circle.
+    The subfolders in `skip` are not entered, under whichever path or link they are met. Hidden files, the copies that
+    macOS adds to archives, and the pictures of Flawline's own reports are left out. Links are followed, but never in a
+    circle. Raises `FlawlineError` for a folder that cannot be listed or that lies over `MAX_DEPTH` levels down.
     """
-    yield from _walk(os.fspath(folder), depth, frozenset())
+    skipped = frozenset(map(os.path.realpath, skip))
+
+    def walk(folder: str, parents: frozenset[str]) -> Iterator[str]:
+        if len(parents) > MAX_DEPTH:
+            raise FlawlineError(folder, f"lies over {MAX_DEPTH} folders deep", "Name a folder nearer to the files")
+        entries = _visible_entries(folder)
+        pictures = report_pictures(folder, [entry.name for entry in entries])
+        yield from (entry.path for entry in entries if not entry.is_dir() and entry.name not in pictures)
+        # At the default depth the walk goes on to the error above, so that no file is left out in silence.
+        if len(parents) >= depth and depth != MAX_DEPTH:
+            return
+        parents |= {os.path.realpath(folder)}
+        not_entered = parents | skipped
+        for entry in entries:
+            if entry.is_dir() and os.path.realpath(entry.path) not in not_entered:
+                yield from walk(entry.path, parents)
+
+    yield from walk(os.fspath(folder), frozenset())
 
 
-def _walk(folder: str, depth: int, above: frozenset[str]) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in above:
-        return
-    if len(above) > MAX_DEPTH:
-        raise FlawlineError(folder, f"lies over {MAX_DEPTH} folders deep", "Name a folder nearer to the files")
+def _visible_entries(folder: str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as listing:
             entries = [entry for entry in listing if not entry.name.startswith((".", "__MACOSX"))]
     except OSError as error:
         raise FlawlineError(folder, f"cannot be listed ({error.strerror})", "Check the path and its rights") from error
-    entries.sort(key=lambda entry: natural_key(entry.name))
-    of_report = report_pictures(folder, [entry.name for entry in entries])
-    yield from (entry.path for entry in entries if not entry.is_dir() and entry.name not in of_report)
-    for entry in entries if depth > 0 else ():
-        if entry.is_dir():
-            yield from _walk(entry.path, depth if depth == MAX_DEPTH else depth - 1, above | {real})
+    return sorted(entries, key=lambda entry: natural_key(entry.name))

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from flawline.core.defects import SIZE_NAMES, UNKNOWN_OBJECT, Defects
+from flawline.core.defects import SIZE_NAMES, WHOLE_PART_CLASSES, Defects
 from flawline.core.settings import Settings
 from flawline.core.types import Array
 
@@ -16,7 +16,7 @@ Most = Annotated[float | None, Field(ge=0)]
 class Limit(Settings):
     """What is tolerated of a class in a zone; without a class or a zone, of every one.
 
-    Only a limit that names it covers an unknown object.
+    Only a limit that names it covers an unknown object, a misplaced part or a wrong size.
     """
 
     label: str | None = Field(None, alias="class")
@@ -42,7 +42,8 @@ class Limit(Settings):
     def shares(self, defects: Defects) -> Array:
         """Return how much of each defect this limit covers: 0 for another class, and else its share in the zone."""
         inside = [(zones or {}).get(self.zone, 0.0) if self.zone else 1.0 for zones in defects.zones]
-        return np.array(inside) * (defects.labels == self.label if self.label else defects.labels != UNKNOWN_OBJECT)
+        of_class = defects.labels == self.label if self.label else ~np.isin(defects.labels, WHOLE_PART_CLASSES)
+        return np.array(inside) * of_class
 
     def counts(self, defects: Defects) -> Array:
         """Return what each defect adds to this limit's count: all of its marks if the limit touches it, and else 0."""

@@ -8,7 +8,8 @@ from flawline.core.types import Array, Image
 _LEAST_CONTRAST = 10.0
 
 
-def _rim(image: Array) -> Array:
+def rim_pixels(image: Array) -> Array:
+    """Return the pixels of the first and last row and column, as (N,) or (N, channels). Corners come twice."""
     return np.concatenate([image[0], image[-1], image[:, 0], image[:, -1]])
 
 
@@ -21,7 +22,7 @@ def _background(image: Image) -> Array:
             np.ones((height, width), np.float32),
         ]
     )
-    basis, values = _rim(places), _rim(image)
+    basis, values = rim_pixels(places), rim_pixels(image)
     errors = np.abs(values - np.median(values, axis=0)).max(1)
     for _ in range(3):
         usual = errors <= np.percentile(errors, 70)
@@ -39,8 +40,8 @@ def find_silhouette(image: Image) -> Array | None:
         smooth = cv2.GaussianBlur(image.astype(np.float32), (0, 0), blur).reshape(*image.shape[:2], -1)
         apart = cv2.convertScaleAbs(np.abs(smooth - _background(smooth)).max(2))
         split, _ = cv2.threshold(apart, 0, 1, cv2.THRESH_OTSU)
-        spread = float(np.percentile(_rim(apart), 80))
-        if split >= max(_LEAST_CONTRAST, 3 * spread) and (_rim(apart) > split).mean() < 0.12:
+        spread = float(np.percentile(rim_pixels(apart), 80))
+        if split >= max(_LEAST_CONTRAST, 3 * spread) and (rim_pixels(apart) > split).mean() < 0.12:
             _, numbers, stats, _ = cv2.connectedComponentsWithStats(
                 (apart > max(0.7 * split, 3 * spread)).astype(np.uint8)
             )
@@ -48,7 +49,7 @@ def find_silhouette(image: Image) -> Array | None:
             if areas.max() < 16:
                 return None
             kept = areas >= 0.03 * areas.max()
-            kept[np.unique(_rim(numbers))] = False
+            kept[np.unique(rim_pixels(numbers))] = False
             kept[areas.argmax()] = True
             return _without_shadows(kept[numbers], smooth, split)
     return None
