@@ -85,7 +85,9 @@ class Draft:
         return sightings
 
 
-def first_draft(shot: TeachingImage, region: Array | None, tolerance: int | None, images: int) -> Draft:
+def first_draft(
+    shot: TeachingImage, region: Array | None, tolerance: int | None, images: int, locating: Array | None = None
+) -> Draft:
     """Find the part in one image, inside the user's boolean `region` if there is one."""
     working = shot.working()
     given = np.ones(working.shape[:2], bool) if region is None else region
@@ -109,7 +111,7 @@ def first_draft(shot: TeachingImage, region: Array | None, tolerance: int | None
         tolerance = max(1, round((0.002 if images >= 4 else 0.004) * np.hypot(width, height)))
     body = outer_shape(solid) if solid.any() else given
     template = Template(mean, cut(solid), grown(cut(body), tolerance + _RING) if by_itself else cut(given), tolerance)
-    locator = learn_locator(to_grey(working), grown(body, 4) & given, anchor)
+    locator = learn_locator(to_grey(working), grown(body, 4) & given if locating is None else locating, anchor)
     grey = pyramid(to_grey(working), 1)
     if locator is None or len(edge_pixels(grey[1], 2 * noise_level(grey[0]) + 3)) < 8:
         remedy = "Show the part in focus, and mark it with --roi; for a plain surface use --method appearance"
@@ -146,16 +148,21 @@ def _sharpened(draft: Draft, sightings: Sequence[Sighting]) -> Draft:
 
 
 def teach_part(
-    shots: Sequence[TeachingImage], region: Array | None, tolerance: int | None, progress: Progress
+    shots: Sequence[TeachingImage],
+    region: Array | None,
+    tolerance: int | None,
+    progress: Progress,
+    locating: Array | None = None,
 ) -> tuple[GoldenPart, list[str]]:
     """Return the part that most of the images show, and the names of the images that it was learned from."""
-    for start in range(1 if region is not None else min(3, len(shots) - 1) or 1):
-        draft = first_draft(shots[start], region, tolerance, len(shots))
+    for start in range(1 if region is not None or locating is not None else min(3, len(shots) - 1) or 1):
+        draft = first_draft(shots[start], region, tolerance, len(shots), locating)
         rough = [own[0] for shot in shots if (own := draft.sight(shot, 0.5))]
         if len(rough) > len(shots) / 2:
             break
     if len(shots) > 1 and len(rough) > len(shots) / 2:
-        draft = _sharpened(draft, rough)
+        sharpened = _sharpened(draft, rough)
+        draft = sharpened if locating is None else replace(sharpened, locator=draft.locator)
     sighted = [draft.sight(shot)[: MOST_PATCHES // len(shots) if len(shots) > 1 else 1] for shot in shots]
     strangers = [shot.name for shot, own in zip(shots, sighted, strict=True) if not own]
     if len(strangers) >= len(shots) / 2:

@@ -45,9 +45,10 @@ def teach_golden(
     method: Literal["aligned", "contour"],
     options: TeachOptions,
     progress: Progress,
+    locating: Array | None = None,
 ) -> GoldenModel:
     shots = _spread(shots, progress)
-    part, names = teach_part(shots, region, options.pixels, progress)
+    part, names = teach_part(shots, region, options.pixels, progress, locating)
     settings = GoldenSettings(method=method, variants=(part.settings,), grey_map=grey_map, most_leftover=_STRAY)
     used = [shot for shot in shots if shot.name in names]
     settings = settings.model_copy(
@@ -80,14 +81,15 @@ def add_to_golden(
     variant: bool,
     options: TeachOptions,
     progress: Progress,
+    locating: Array | None = None,
 ) -> GoldenModel:
     """Return the model with the images taken in: as a new variant, or each into the variant that it fits best."""
     variants = list(model.variants)
     if variant:
-        part, names = teach_part(shots := _spread(shots, progress), region, options.pixels, progress)
+        part, names = teach_part(shots := _spread(shots, progress), region, options.pixels, progress, locating)
         variants.append(part)
         shots = [shot for shot in shots if shot.name in names]
-    elif region is not None or options.tolerance is not None:
+    elif region is not None or locating is not None or options.tolerance is not None:
         raise FlawlineError("--add", "keeps the model's region and tolerance", "Teach a new model to change them")
     else:
         new: list[list[Sighting]] = [[] for _ in variants]
