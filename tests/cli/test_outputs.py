@@ -47,6 +47,7 @@ def contents(folder):
         "inspect m.flaw lot --export coco out --report out",
         "evaluate m.flaw sorted --report page",
         "check sorted --report page",
+        "train sorted -o new.flaw --report page",
     ],
 )
 def test_an_output_that_would_replace_another_file_is_refused(cli, home, command):

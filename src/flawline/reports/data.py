@@ -9,8 +9,6 @@ import numpy as np
 
 from flawline.core.boxes import box_sides
 from flawline.core.defects import Defects
-from flawline.core.errors import FlawlineError
-from flawline.core.files import numbered
 from flawline.core.parallel import map_in_order
 from flawline.core.report_files import check_report_folder
 from flawline.core.sample import Sample
@@ -31,15 +29,9 @@ def write_data_report(
     """Write the report and return its page.
 
     `dataset` has been checked; `training` is the provenance of a model that was trained on it. Raises FlawlineError if
-    the report would replace a file of the user's. A training's report then goes to a new subfolder instead, because
-    an error would lose the model, which is not yet saved.
+    the report would replace a file of the user's.
     """
-    try:
-        check_report_folder(folder)
-    except FlawlineError:
-        if not training:
-            raise
-        folder = next(free for free in numbered(folder / "report") if not free.exists())
+    check_report_folder(folder)
     defects = Defects.concatenate([Defects(), *(sample.defects for sample in dataset.samples)])
     charts = Charts(folder)
     if len(defects):
