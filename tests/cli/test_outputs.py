@@ -56,6 +56,16 @@ def test_an_output_that_would_replace_another_file_is_refused(cli, home, command
     assert (outcome.status, contents(home)) == (2, before) and "Error: " in outcome.err
 
 
+@pytest.mark.parametrize(
+    "output",
+    ["--csv out/lot.csv", "--csv out/tables/lot.csv", "--report out", "--report out/report", "--resume out/run"],
+)
+def test_an_output_inside_the_export_is_refused_before_any_folder_is_made(cli, home, output):
+    outcome = cli("inspect", "m.flaw", "lot", "--export", "coco", "out", *output.split())
+    assert (outcome.status, outcome.out) == (2, "") and f"outside it for {output.split()[0]}" in outcome.err
+    assert not Path("out").exists()
+
+
 def test_a_report_among_the_parts_hides_none_and_is_never_taken_for_parts(cli, home):
     parts = list_images(["sorted"])
     for _ in range(2):

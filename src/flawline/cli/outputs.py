@@ -27,6 +27,7 @@ class Outputs:
 
     def check(self, images: Sequence[str]) -> None:
         """Raise now if an output would replace a file of the user's, one of the `images`, or another output."""
+        self._check_apart()  # This comes first, since the other checks make the outputs' folders.
         for file in filter(None, (self.csv, self.journal)):
             if file.name.lower().endswith(_INPUT_SUFFIXES):
                 raise FlawlineError(file, "is named like an image, a model or a recipe", "Name a new file to write")
@@ -44,20 +45,30 @@ class Outputs:
             from flawline.datasets.export import check_export
 
             check_export(self.export[0].lower(), self.export[1])
-        self._check_apart()
 
     def _check_apart(self) -> None:
-        files = [file.resolve() for file in (self.csv, self.journal) if file]
-        if self.report:
-            report = self.report.resolve()
-            # Both tables hold the same rows, so one file may serve for the two.
-            files = [file for file in files if not (self.csv and file == self.csv.resolve() == report / REPORT_TABLE)]
-            files += [report / name for name in ("index.html", "stages.html", REPORT_TABLE)]
+        files = self._files()
         for file in files:
             if files.count(file) > 1:
                 raise FlawlineError(file, "is named for two outputs", "Give each output a file of its own")
-            if self.export and file.is_relative_to(self.export[1].resolve()):
-                raise FlawlineError(self.export[1], f"would also hold {file.name}", "Export to a folder of its own")
+        if self.export:
+            _, folder = self.export
+            for option, path in {"--csv": self.csv, "--report": self.report, "--resume": self.journal}.items():
+                if path and path.resolve().is_relative_to(folder.resolve()):
+                    remedy = f"Name a place outside it for {option}"
+                    raise FlawlineError(path, f"lies in {folder}, which must hold only the exported labels", remedy)
+
+    def _files(self) -> list[Path]:
+        """Return the full path of each page, table and journal, once for each output that writes it."""
+        files = []
+        if self.report:
+            files += [self.report.resolve() / name for name in ("index.html", "stages.html", REPORT_TABLE)]
+        # Both tables hold the same rows, so one file may serve for the two.
+        if self.csv and not (self.report and self.csv.resolve() == self.report.resolve() / REPORT_TABLE):
+            files.append(self.csv.resolve())
+        if self.journal:
+            files.append(self.journal.resolve())
+        return files
 
     def written(self, results: Iterable[Inspection], title: str) -> Iterator[Inspection]:
         """Pass results on, and finish each output when they end."""
