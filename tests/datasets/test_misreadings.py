@@ -302,3 +302,22 @@ def test_an_export_replaces_no_file(tmp_path):
         with pytest.raises(FlawlineError, match="no corrected label is overwritten"):
             export(samples, "yolo", tmp_path / folder)
     assert [(file.name, file.read_text()) for file in tmp_path.glob("*/*")] == [("classes.txt", "mine")] * 2
+
+
+@pytest.mark.parametrize(
+    ("fields", "options", "expected"),
+    [
+        ({"flickr_url": "", "coco_url": "", "date_captured": 0}, {}, "unlabelled"),
+        ({"flickr_url": "", "coco_url": "", "date_captured": 0}, {"unlabelled_are_good": True}, "good"),
+        ({"date_captured": "2026-01-05T10:00:00+00:00"}, {}, "good"),
+    ],
+)
+def test_a_bare_image_of_cvats_coco_export_may_have_lost_a_line(tmp_path, fields, options, expected):
+    document = {
+        "images": [{"id": 1, "file_name": "a.png", **fields}, {"id": 2, "file_name": "b.png", **fields}],
+        "categories": [{"id": 1, "name": "crack"}],
+        "annotations": [{"image_id": 1, "category_id": 1, "bbox": [20, 10, 40, 40]}],
+    }
+    dataset = read(tmp_path, {"instances_default.json": document}, ("a.png", "b.png"), **options)
+    assert [sample.status for sample in dataset.samples] == ["defective", expected]
+    assert any("Export as CVAT XML" in problem.message for problem in dataset.problems) == (expected == "unlabelled")

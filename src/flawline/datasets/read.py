@@ -72,17 +72,17 @@ def read_dataset(
     def images_beside() -> list[str]:
         return [] if images else neighbours.images_beside(root, own_images())
 
-    collector = Collector(root, ImageFinder(own_images, images_beside))
+    collector = Collector(root, ImageFinder(own_images, images_beside), unlabelled_are_good)
     pictures = [file for file in files if suffix(file) in IMAGE_SUFFIXES]
     mask_files |= masks.find_masks(pictures, collector, by_content=not any(map(neighbours.may_hold_labels, files)))
     pictures = [file for file in pictures if file not in mask_files]
-    _read_labels(files, collector, unlabelled_are_good)
+    _read_labels(files, collector)
     masks.read_masks(mask_files, files, collector)
     if whole_folder and not collector.samples:
-        _read_labels(neighbours.labels_beside(pictures, collector), collector, unlabelled_are_good)
+        _read_labels(neighbours.labels_beside(pictures, collector), collector)
     in_unread_files = unread.name_unread_files(files, pictures, collector, f"Export its labels as {_FORMATS}")
     if whole_folder:
-        folders.read_sorted_images(pictures, collector, unlabelled_are_good, in_unread_files)
+        folders.read_sorted_images(pictures, collector, in_unread_files)
     collector.withdraw_doubtful()
     if not collector.samples:
         raise _nothing_read(path, collector)
@@ -108,7 +108,7 @@ def _files_of(source: str, root: str) -> list[str]:
     return list(dict.fromkeys([source, *images, *filter(yolo.is_label_text, files)]))
 
 
-def _read_labels(files: Sequence[str], collector: Collector, unlabelled_are_good: bool) -> None:
+def _read_labels(files: Sequence[str], collector: Collector) -> None:
     yolo.read_split_lists(files, collector)
     for file in files:
         if reader := _READERS.get(suffix(file)):
@@ -118,7 +118,7 @@ def _read_labels(files: Sequence[str], collector: Collector, unlabelled_are_good
         settings = [file for file in files if yolo.is_yolo_settings(file)]
         homes = dict.fromkeys([collector.root, parent := os.path.dirname(collector.root), os.path.dirname(parent)])
         nearby = (file for home in homes if os.access(home, os.R_OK) for file in files_under(home, 0))
-        yolo.read_yolo(texts, settings or list(filter(yolo.is_yolo_settings, nearby)), collector, unlabelled_are_good)
+        yolo.read_yolo(texts, settings or list(filter(yolo.is_yolo_settings, nearby)), collector)
 
 
 def _read_document(file: str, collector: Collector) -> None:

@@ -6,41 +6,57 @@ from functools import partial
 from typing import Any
 
 from flawline.core.masks import Bitmap, pixels_of_runs
+from flawline.core.sample import Status
 from flawline.datasets.formats import shapes
 from flawline.datasets.formats.collector import Collector
 from flawline.datasets.formats.documents import EXPORT_AGAIN
 from flawline.datasets.formats.names import split_named
 from flawline.datasets.formats.shapes import Shape
 
+_CVAT_IMAGE_FIELDS = {"flickr_url": "", "coco_url": "", "date_captured": 0}
+"""What CVAT writes for every image. COCO's own files have addresses and a date here, and other tools leave them out."""
+
 
 def is_coco(document: Any) -> bool:
+    """Say whether a JSON document is a COCO file."""
     return (
         isinstance(document, dict) and "images" in document and ("annotations" in document or "categories" in document)
     )
 
 
 def read_coco(document: dict[str, Any], file: str, collector: Collector) -> None:
-    """An image with no annotation is good, unless the file has no list of annotations at all."""
-    names = {str(category["id"]): category["name"] for category in document.get("categories", ())}
+    """Add the images of a COCO file to the collector.
+
+    An image with no annotation is good, unless CVAT exported the file or it has no list of annotations at all.
+    """
+    images = document["images"]
+    image_ids = {str(image["id"]) for image in images}
+    if len(image_ids) < len(images):
+        raise ValueError("two images share an id")
+    class_names = {str(category["id"]): category["name"] for category in document.get("categories", ())}
     annotations = defaultdict(list)
     for annotation in document.get("annotations") or ():
         annotations[str(annotation["image_id"])].append(annotation)
-    if len({str(image["id"]) for image in document["images"]}) < len(document["images"]):
-        raise ValueError("two images share an id")
-    _warn_of_dropped_shapes(document, annotations, file, collector)
+    is_from_cvat = all(_CVAT_IMAGE_FIELDS.items() <= image.items() for image in images)
+    if not is_from_cvat:
+        _warn_of_dropped_shapes(document, annotations, file, collector)
     split = split_named([os.path.basename(file), *collector.folders_of(file)])
     # Where no annotation finds its image, the ids are written in two ways, and a bare image proves nothing.
-    matched = not annotations or any(str(image["id"]) in annotations for image in document["images"])
-    bare_is_good = matched and document.get("annotations") is not None
-    read = partial(_shape, names=names)
-    for image in document["images"]:
+    ids_match = not annotations or not image_ids.isdisjoint(annotations)
+    bare_status: Status = "good" if ids_match and document.get("annotations") is not None else "unlabelled"
+    read = partial(_shape, names=class_names)
+    for image in images:
+        where = f"{image['file_name']} in {file}"
         drawn = annotations.pop(str(image["id"]), [])
+        status = bare_status
+        if is_from_cvat and not drawn and bare_status == "good":
+            status = collector.status_in_lossy_export(where, "COCO")
         collector.add(
             "COCO",
             collector.image(file, image["file_name"]),
-            collector.shapes(f"{image['file_name']} in {file}", drawn, read),
+            collector.shapes(where, drawn, read),
             shapes.image_size(image.get("width"), image.get("height")),
-            if_empty="good" if bare_is_good else "unlabelled",
+            if_empty=status,
             group="" if image.get("group") is None else str(image["group"]),
             split=split,
         )
@@ -60,7 +76,9 @@ def _warn_of_dropped_shapes(
     }
     parents = {category.get("supercategory") for category in document.get("categories", ())}
     unused = [
-        str(c["name"]) for c in document.get("categories", ()) if str(c["id"]) not in used and c["name"] not in parents
+        str(category["name"])
+        for category in document.get("categories", ())
+        if str(category["id"]) not in used and category["name"] not in parents
     ]
     bare = [image["file_name"] for image in document["images"] if str(image["id"]) not in annotations]
     if unused and bare and used:
@@ -74,7 +92,8 @@ def _warn_of_dropped_shapes(
 def _shape(annotation: dict[str, Any], names: dict[str, str]) -> Shape:
     if (label := names.get(str(annotation["category_id"]))) is None:
         raise ValueError(f"category {annotation['category_id']} is not listed")
-    outline, shape = annotation.get("segmentation"), None
+    outline = annotation.get("segmentation")
+    shape = None
     if isinstance(outline, dict):
         shape = shapes.bitmap(label, _bitmap(outline))
     elif outline and any(outline):

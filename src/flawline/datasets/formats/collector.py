@@ -27,8 +27,11 @@ def _cause(error: Exception) -> str:
 class Collector:
     """The samples and problems of one data set, to which each format's reader adds."""
 
-    def __init__(self, root: str, finder: ImageFinder) -> None:
-        self.root, self.finder = root, finder
+    def __init__(self, root: str, finder: ImageFinder, unlabelled_are_good: bool = False) -> None:
+        self.root = root
+        self.finder = finder
+        self.unlabelled_are_good = unlabelled_are_good
+        """The user's word that an image with no label is good."""
         self.samples: dict[str, Sample] = {}
         """By the image's path."""
         self.problems: list[Problem] = []
@@ -73,6 +76,20 @@ class Collector:
             message = f"is taken to mean a defective part, as in {where}. If it marks good parts, rename it to good"
             self.report_once("unknown tag", f"the {kind} {tag}", message)
         return "defective" if unknown else "good"
+
+    def status_in_lossy_export(self, where: str, format: str) -> Status:
+        """Return the status of an image with no shape in one of CVAT's exports that drop lines and other shapes.
+
+        It may be cracked, or nobody may have opened it, so it is good only on the user's word.
+        """
+        if self.unlabelled_are_good:
+            return "good"
+        message = (
+            f"is empty, but CVAT's {format} exports drop lines and other shapes, so it counts as unlabelled. "
+            "Export as CVAT XML, or pass --unlabelled-are-good"
+        )
+        self.report("unlabelled", where, message)
+        return "unlabelled"
 
     def folders_of(self, path: str) -> list[str]:
         """Return the names of the folders between the data set's root and a file."""

@@ -13,9 +13,7 @@ def by_folder(files: Sequence[str]) -> list[list[str]]:
     return [list(run) for _, run in groupby(files, lambda file: file.rpartition(os.sep)[0])]
 
 
-def read_sorted_images(
-    images: Sequence[str], collector: Collector, unlabelled_are_good: bool, in_unread_files: Collection[str]
-) -> None:
+def read_sorted_images(images: Sequence[str], collector: Collector, in_unread_files: Collection[str]) -> None:
     """Take the images that no label file names: their folders may tell good from bad.
 
     A folder beside good/ that is named neither for a split nor for images in general holds a class of defect.
@@ -31,7 +29,7 @@ def read_sorted_images(
             status = "defective" if set(collector.formats) <= {"folders", "masks"} else None
         format = "folders" if status else next(iter(collector.formats), "folders")
         if status is None and image not in in_unread_files:
-            if unlabelled_are_good:
+            if collector.unlabelled_are_good:
                 status = "good"
             else:
                 doubtful.append(image)

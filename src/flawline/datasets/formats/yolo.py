@@ -94,7 +94,7 @@ def _is_cvat_settings(file: str) -> bool:
     return any(line.startswith(("data/images/", "images/")) for line in lines)
 
 
-def read_yolo(labels: Sequence[str], settings: Sequence[str], collector: Collector, empty_is_good: bool) -> None:
+def read_yolo(labels: Sequence[str], settings: Sequence[str], collector: Collector) -> None:
     """Read label files, each with the class names in the settings file nearest to it."""
     namings: dict[str, dict[int, Any]] = {}
     from_cvat = set()
@@ -122,14 +122,9 @@ def read_yolo(labels: Sequence[str], settings: Sequence[str], collector: Collect
             image = known[0] if len(known) == 1 else collector.image(file, stem(name))
             size = _size(headers, image) if rows else _UNKNOWN_SIZE
             read = partial(_shape, names=namings.get(nearest[folder]), size=size)
-            # CVAT writes an empty file for an image whose shapes are not boxes, and for one that nobody opened.
-            doubtful = not rows and not empty_is_good and (nearest[folder] in from_cvat or _CVAT_FOLDER.search(folder))
-            if doubtful:
-                message = "is empty, but CVAT's YOLO exports drop lines and other shapes, so it counts as unlabelled. "
-                collector.report("unlabelled", file, message + "Export as CVAT XML, or pass --unlabelled-are-good")
-            collector.add(
-                "YOLO", image, collector.shapes(file, rows, read), if_empty="unlabelled" if doubtful else "good"
-            )
+            is_lossy = nearest[folder] in from_cvat or _CVAT_FOLDER.search(folder)
+            status = collector.status_in_lossy_export(file, "YOLO") if is_lossy and not rows else "good"
+            collector.add("YOLO", image, collector.shapes(file, rows, read), if_empty=status)
     if not namings and "YOLO" in collector.formats:
         collector.report("no class names", collector.root, "has no classes.txt or data.yaml, so classes are numbers")
 
