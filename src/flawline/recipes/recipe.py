@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from copy import replace
 from typing import override
 
-import cv2
 import numpy as np
 
-from flawline.core.boxes import box_centres
 from flawline.core.decide import decide
-from flawline.core.defects import NO_PART, UNKNOWN_OBJECT, Defects
-from flawline.core.inspection import Findings, Inspection, Part
+from flawline.core.defects import NO_PART, Defects
+from flawline.core.inspection import Findings, Inspection, Part, Reading
 from flawline.core.rules import Rules
 from flawline.core.types import Array, Image
 from flawline.locate.locator import pose_matrix
@@ -21,18 +19,30 @@ from flawline.models.base import BaseInspector, Model
 from flawline.models.golden.model import GoldenModel
 from flawline.recipes.combine import combined
 from flawline.recipes.coverage import coverage_faults
-from flawline.recipes.zones import NEAR_PART_PX, Zone, ZoneLayout
+from flawline.recipes.parts import assigned_to_parts, unseen_part_faults
+from flawline.recipes.zones import Zone, ZoneLayout
 
 _NO_PIXELS = np.empty((0, 0), np.uint8)
+_KNOT_MARGIN = 1e-6
+"""A threshold is kept this far from the scores 0 and 1, so that the map between two models' scores can be inverted."""
 
 
 class Recipe(BaseInspector):
-    """Scores are on the scale of the first model, which is a detector if there is one."""
+    """An inspector made of one or more models, with a plant's rules, zones and gauges.
+
+    Scores are on the scale of the first model, which is a detector if there is one. The parts are those of the golden
+    model, which zones and gauges follow. Without one they are those of the first model that gives any, and zones stay
+    fixed in the frame.
+    """
 
     def __init__(
         self, models: Sequence[Model], rules: Rules, scale: Scale | None, zones: Sequence[Zone], gauges: Sequence[Gauge]
     ) -> None:
-        self.models, self.rules, self.scale, self.zones, self.gauges = models, rules, scale, zones, gauges
+        self.models = models
+        self.rules = rules
+        self.scale = scale
+        self.zones = zones
+        self.gauges = gauges
         self.classes = tuple(dict.fromkeys(name for model in models for name in model.classes))
         self.labels = tuple(dict.fromkeys(name for model in models for name in model.labels))
         self._locator = next((model for model in models if isinstance(model, GoldenModel)), None)
@@ -40,32 +50,17 @@ class Recipe(BaseInspector):
 
     @override
     def find(self, image: Image, reference: Image | None = None) -> Findings:
-        tables, parts, faults, heat = [], tuple[Part, ...](), tuple[str, ...](), None
-        for model in self.models:
-            seen = model.find(image, reference, self._on_own_scale(model))
-            scores = np.interp(seen.candidates.scores, _knots(model), _knots(self.models[0]))
-            tables.append(seen.candidates.replace(scores=scores))
-            parts = seen.parts if model is self._locator else parts
-            faults, heat = faults + seen.faults, heat if seen.heat is None else seen.heat
-        if faults:
-            return Findings(Defects.concatenate(tables), parts, tuple(dict.fromkeys(faults)), heat)
+        by_model = [self._findings_of(model, image, reference) for model in self.models]
+        parts, tables = self._parts_and_candidates(by_model)
+        heat = next((findings.heat for findings in reversed(by_model) if findings.heat is not None), None)
+        if faults := self._faults(by_model, parts):
+            return Findings(Defects.concatenate(tables), parts, faults, heat)
         layout = ZoneLayout(self.zones, image, parts, self._to_scene(parts))
         # Whether one model's defect may stand for another's depends on the sizes and zones of both.
-        tables = [layout.applied_to(_on_parts(table, parts)) for table in tables]
+        tables = [layout.applied_to(assigned_to_parts(table, parts)) for table in tables]
         tables = [measured(image, table, self.rules.least_score, self.scale) for table in tables]
         faults = coverage_faults(layout, (image.shape[1], image.shape[0]), self._region)
-        findings = Findings(combined(tables, self.rules), parts, faults, heat)
-        if not (self.gauges and self._locator):
-            return findings
-        grey = self._locator.pyramid(self._locator.settings.grey_map.apply(image))[0]
-        whole = [(index, part) for index, part in enumerate(parts) if part.whole]
-        readings = (
-            g.read(grey, part, index, self.scale)
-            for index, part in whole
-            for g in self.gauges
-            if g.settings.variant == part.variant
-        )
-        return replace(findings, readings=tuple(readings))
+        return Findings(combined(tables, self.rules), parts, faults, heat, self._read_gauges(image, parts))
 
     def rezoned(self, result: Inspection) -> Inspection | None:
         """Return a stored result as judged in this recipe's zones, or None if only its image can tell.
@@ -74,17 +69,56 @@ class Recipe(BaseInspector):
         """
         if result.faults or result.size is None:  # The fault may have been an earlier zone's.
             return None
-        if self._locator is None and any(zone.edge_band_px for zone in self.zones):  # The edge is found in the pixels.
-            return None
-        parts = [_outlined(part, self._locator) for part in result.parts] if self._locator else []
+        parts = result.parts
+        if self._locator:
+            parts = tuple(_outlined(part, self._locator) for part in parts)
+        elif any(zone.edge_band_px or (zone.ignore and parts) for zone in self.zones):
+            return None  # These need an outline, which a record does not hold.
         layout = ZoneLayout(self.zones, _NO_PIXELS, parts, self._to_scene(parts))
         faults = coverage_faults(layout, result.size, self._region)
         return decide(layout.applied_to(result.candidates), parts, self.rules, faults, result.readings)
 
-    def _on_own_scale(self, model: Model) -> float:
-        return float(np.interp(self.rules.least_score, _knots(self.models[0]), _knots(model)))
+    def _findings_of(self, model: Model, image: Image, reference: Image | None) -> Findings:
+        """Run one model, and put its scores on the recipe's scale."""
+        recipe_knots = _score_knots(self.models[0])
+        model_knots = _score_knots(model)
+        findings = model.find(image, reference, float(np.interp(self.rules.least_score, recipe_knots, model_knots)))
+        scores = np.interp(findings.candidates.scores, model_knots, recipe_knots)
+        return replace(findings, candidates=findings.candidates.replace(scores=scores))
+
+    def _parts_and_candidates(self, by_model: Sequence[Findings]) -> tuple[tuple[Part, ...], list[Defects]]:
+        """Return the recipe's parts, and each model's candidates without their ties to any other parts."""
+        if self._locator:
+            locating = by_model[self.models.index(self._locator)]
+        else:
+            locating = next((findings for findings in by_model if findings.parts), by_model[0])
+        tables = [
+            findings.candidates
+            if findings is locating
+            else findings.candidates.replace(parts=np.full(len(findings.candidates), NO_PART))
+            for findings in by_model
+        ]
+        return locating.parts, tables
+
+    def _faults(self, by_model: Sequence[Findings], parts: Sequence[Part]) -> tuple[str, ...]:
+        faults: list[str] = []
+        for model, findings in zip(self.models, by_model, strict=True):
+            faults += findings.faults or unseen_part_faults(findings.parts, model.rules.min_parts, parts)
+        return tuple(dict.fromkeys(faults))
+
+    def _read_gauges(self, image: Image, parts: Sequence[Part]) -> tuple[Reading, ...]:
+        if not (self.gauges and self._locator):
+            return ()
+        grey = self._locator.pyramid(self._locator.settings.grey_map.apply(image))[0]
+        return tuple(
+            gauge.read(grey, part, index, self.scale)
+            for index, part in enumerate(parts)
+            for gauge in self.gauges
+            if part.whole and gauge.settings.variant == part.variant
+        )
 
     def _to_scene(self, parts: Sequence[Part]) -> list[Array] | None:
+        """Return the 2x3 matrix from the taught image to each part, or None if zones are fixed in the frame."""
         if self._locator is None:
             return None
         return [pose_matrix(part, np.array(self._locator.variants[part.variant].settings.taught_at)) for part in parts]
@@ -95,27 +129,15 @@ def _outlined(part: Part, locator: GoldenModel) -> Part:
     return replace(part, outline=variant.placed(variant.outline, part))
 
 
-def _knots(model: Model) -> tuple[float, float, float]:
-    return 0, min(max(model.rules.min_score, 1e-6), 1 - 1e-6), 1
+def _score_knots(model: Model) -> tuple[float, float, float]:
+    """Return the scores that mean the same for every model: none, its threshold, and the highest."""
+    return 0, min(max(model.rules.min_score, _KNOT_MARGIN), 1 - _KNOT_MARGIN), 1
 
 
 def _inspected_region(models: Sequence[Model]) -> Array | None:
-    """Return 1 on the pixels that some model looks at, or None unless each was taught a region of the frame."""
+    """Return 1 on the pixels that some model looks at, or None unless each was taught a region fixed in the frame."""
     regions = [model.contents().arrays.get("region") for model in models]
     marked = [region > 0 for region in regions if region is not None]
     if len(marked) < len(models) or len({region.shape for region in marked}) > 1:
         return None
     return np.any(marked, axis=0).astype(np.uint8)
-
-
-def _on_parts(found: Defects, parts: Sequence[Part]) -> Defects:
-    """Give each defect the part that it lies on. An unknown object lies on none, even if its shards surround one."""
-    loose = (found.parts == NO_PART) & (found.labels != UNKNOWN_OBJECT)
-    on_parts = found.parts.copy()
-    on_parts[loose] = [_part_at(centre, parts) for centre in box_centres(found.boxes[loose])]
-    return found.replace(parts=on_parts)
-
-
-def _part_at(point: Array, parts: Sequence[Part]) -> int:
-    depths = [cv2.pointPolygonTest(np.asarray(part.outline, np.float32), point.tolist(), True) for part in parts]
-    return int(np.argmax(depths)) if depths and max(depths) > -NEAR_PART_PX else NO_PART

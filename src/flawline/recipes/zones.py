@@ -112,7 +112,7 @@ class ZoneLayout:
 
     def _shape(self, zone: Zone, part: int) -> Shape:
         if zone.edge_band_px:
-            outline = self.outline(part)
+            outline = self._frame_outline if self._to_scene is None else self.outline(part)
             assert outline is not None, "a recipe with an edge band knows every outline"
             return Shape(outline, zone.edge_band_px)
         if self._to_scene is None or zone.fixed:
