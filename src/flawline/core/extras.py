@@ -13,5 +13,6 @@ _MODULES = {
 
 
 def require_extra(extra: str, job: str) -> None:
+    """Raise `FlawlineError`, naming the `job` that needs it, unless the optional `extra` is installed."""
     if not all(map(find_spec, _MODULES[extra])):
         raise FlawlineError(job, f"needs the `{extra}` extra", f'Run pip install "flawline[{extra}]"')

@@ -1,4 +1,4 @@
-"""Writing files so that a crash never leaves half of one."""
+"""Writing files so that a crash never leaves half of one, and reading the settings files that people type."""
 
 import itertools
 import os
@@ -39,6 +39,7 @@ def atomic_file(
 
     A `durable` file is on the disk by then, and so outlasts a power cut. Windows refuses to replace a file
     that another program holds open. With `diverted`, the file then takes a free name, and both names are passed to it.
+    Raises `FlawlineError` if the file cannot be written.
     """
     with _draft_of(Path(path)) as draft:
         with draft.open("xb") as file:
@@ -51,7 +52,8 @@ def atomic_file(
         except PermissionError:
             if diverted is None:
                 raise
-            diverted(Path(path), draft.rename(next(free for free in numbered(Path(path)) if not os.path.lexists(free))))
+            free_path = next(namesake for namesake in numbered(Path(path)) if not os.path.lexists(namesake))
+            diverted(Path(path), draft.rename(free_path))
 
 
 def numbered(path: Path) -> Iterator[Path]:
@@ -61,7 +63,7 @@ def numbered(path: Path) -> Iterator[Path]:
 
 
 def write_file(path: PathLike, content: bytes | str, durable: bool = True) -> None:
-    """Write `content` atomically; text is UTF-8."""
+    """Write `content` as `atomic_file` does, with its errors. Text is UTF-8."""
     with atomic_file(path, durable) as file:
         file.write(content.encode(errors="replace") if isinstance(content, str) else content)
 
@@ -73,7 +75,7 @@ def check_writable(path: PathLike) -> None:
 
 
 def read_settings_text(path: Path) -> str:
-    """Return a settings file that a person has typed."""
+    """Return the text of a typed settings file. Raises `FlawlineError` if it is unreadable, too large or not UTF-8."""
     try:
         if path.stat().st_size > MAX_SETTINGS_BYTES:
             raise FlawlineError(path, f"is over the limit of {MAX_SETTINGS_BYTES // 10**6} MB", "Name a .toml file")
@@ -86,11 +88,12 @@ def read_settings_text(path: Path) -> str:
 
 def lower_keys(given: dict[Any, Any]) -> dict[Any, Any]:
     """Return a table with its keys in lower case, unless two of them would then be one."""
-    lowered = {str(key).lower(): own for key, own in given.items()}
+    lowered = {str(key).lower(): value for key, value in given.items()}
     return lowered if len(lowered) == len(given) else given
 
 
 def parse_toml(text: str, name: object) -> dict[str, Any]:
+    """Return the table in `text`, with its top keys in lower case. Bad TOML raises `FlawlineError` about `name`."""
     try:
         return lower_keys(tomllib.loads(text))
     except (ValueError, RecursionError) as error:

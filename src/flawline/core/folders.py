@@ -13,7 +13,11 @@ _DIGITS = re.compile(r"(\d+)")
 
 
 def natural_key(name: str) -> list[str]:
-    """Return a key that sorts part2 before part10."""
+    """Return a key that sorts numbers by their value, and letters whatever their case.
+
+    >>> sorted(["part10", "Part2"], key=natural_key)
+    ['Part2', 'part10']
+    """
     return [piece.zfill(24) if piece.isdigit() else piece for piece in _DIGITS.split(name.casefold())]
 
 

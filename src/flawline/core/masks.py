@@ -10,6 +10,11 @@ import numpy as np
 from flawline.core.types import Array
 
 _SUBPIXEL_BITS = 4
+# Each character of COCO's run-length code is "0" plus five bits of a number and a flag that more bits follow.
+_FIRST_CHARACTER = ord("0")
+_VALUE_BITS = 0x1F
+_SIGN_BIT = 0x10
+_MORE_BIT = 0x20
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -38,6 +43,7 @@ class Bitmap:
 
     @classmethod
     def from_pixels(cls, pixels: Array, x: int = 0, y: int = 0) -> Self:
+        """Return the mask of the positive (H, W) `pixels`, whose top left corner lies at `x`, `y` in the image."""
         from pycocotools.mask import encode
 
         counts = encode(np.asfortranarray(pixels > 0, dtype=np.uint8))["counts"]
@@ -45,7 +51,7 @@ class Bitmap:
 
     @classmethod
     def checked(cls, counts: bytes, width: int, height: int) -> Self:
-        """Return a code from outside, once its runs are known to fill the size: pycocotools' C takes that on trust."""
+        """Return a code from outside. Raises `ValueError` unless its runs fill the size, which pycocotools trusts."""
         mask = cls(counts, width, height)
         if min(runs := mask._runs(), default=-1) < 0 or sum(runs) != width * height:
             raise ValueError("a mask's runs do not fill its size")
@@ -56,12 +62,19 @@ class Bitmap:
         runs: list[int] = []
         value = shift = 0
         for byte in self.counts:
-            if not 48 <= byte < 112 or shift > 30:
+            code = byte - _FIRST_CHARACTER
+            if not 0 <= code < 64 or shift > 30:
                 raise ValueError("a mask's code is damaged")
-            value, shift = value | ((byte - 48) & 31) << shift, shift + 5
-            if not (byte - 48) & 32:
-                runs.append(value - ((byte - 48) & 16) * 2 ** (shift - 4) + (runs[-2] if len(runs) > 2 else 0))
-                value = shift = 0
+            value |= (code & _VALUE_BITS) << shift
+            shift += 5
+            if code & _MORE_BIT:
+                continue
+            if code & _SIGN_BIT:
+                value -= 1 << shift
+            if len(runs) > 2:
+                value += runs[-2]
+            runs.append(value)
+            value = shift = 0
         return [] if shift else runs
 
     def pixels(self) -> Array:
@@ -69,11 +82,18 @@ class Bitmap:
         return pixels_of_runs(self._runs(), self.height, self.width).T
 
     def rle(self) -> dict[str, object]:
+        """Return the mask as pycocotools takes it, without its place in the image."""
         return {"size": [self.height, self.width], "counts": self.counts}
 
 
 def pixels_of_runs(runs: Sequence[int], width: int, height: int) -> Array:
-    """Return (height, width) pixels from the lengths of runs along rows, the first of them background."""
+    """Return (height, width) pixels from the lengths of runs along rows, the first of them background.
+
+    Raises `ValueError` unless the runs fill that size.
+
+    >>> pixels_of_runs([1, 3, 2], width=3, height=2).tolist()
+    [[0, 1, 1], [1, 0, 0]]
+    """
     if min(runs) < 0 or sum(runs) != width * height:
         raise ValueError("a mask's runs do not fill its size")
     return np.repeat((np.arange(len(runs)) % 2).astype(np.uint8), runs).reshape(height, width)
@@ -103,13 +123,13 @@ def mask_pixels(mask: Mask, x0: int, y0: int, x1: int, y1: int) -> Array:
         shift = np.array([[1.0, 0, mask.x - x0], [0, 1, mask.y - y0]])
         return cv2.warpAffine(mask.pixels(), shift, canvas.shape[::-1], flags=cv2.INTER_NEAREST) > 0
 
-    def fixed(points: Array) -> Array:
+    def fixed_point(points: Array) -> Array:
         # OpenCV puts pixel centres on whole numbers; box coordinates put pixel corners there.
         return np.round((points - (x0 + 0.5, y0 + 0.5)) * 2**_SUBPIXEL_BITS).astype(np.int32)
 
     if isinstance(mask, Polyline):
-        cv2.polylines(canvas, [fixed(mask.points)], False, 1, 1, cv2.LINE_8, _SUBPIXEL_BITS)
+        cv2.polylines(canvas, [fixed_point(mask.points)], False, 1, 1, cv2.LINE_8, _SUBPIXEL_BITS)
     else:
         for ring in mask.rings:
-            cv2.fillPoly(canvas, [fixed(ring)], 1, cv2.LINE_8, _SUBPIXEL_BITS)
+            cv2.fillPoly(canvas, [fixed_point(ring)], 1, cv2.LINE_8, _SUBPIXEL_BITS)
     return canvas > 0

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 
 def usable_cores() -> int:
+    """Return the number of cores that this process may run on."""
     return os.process_cpu_count() or 1
 
 

@@ -51,4 +51,5 @@ def from_record(record: Mapping[str, Any], rules: Rules) -> Inspection:
     parts = [Part(**part) for part in record["parts"]]
     readings = [Reading(**reading) for reading in record["readings"]]
     result = decide(found, parts, rules, record["faults"], readings)
-    return replace(result, image=record["image"], ms=record["ms"], size=record["size"] and tuple(record["size"]))
+    size = tuple(record["size"]) if record["size"] else None
+    return replace(result, image=record["image"], ms=record["ms"], size=size)

@@ -19,6 +19,7 @@ _PICTURE_NAMES = {
 """The names that a report gives its pictures, by the folder that they lie in."""
 _MARK = ".flawline-report"
 """Lies among a report's pictures, which an interrupted run leaves without a page."""
+_MARK_TEXT = "The numbered pictures here belong to a report. They are not taken for parts.\n"
 _PAGE_SIGNATURE = b' - Flawline</title>\n<link rel="icon" href="data:,">'
 
 
@@ -36,15 +37,15 @@ def write_report_picture(folder: Path, name: str, content: bytes | str) -> None:
     """Write a picture such as overlays/000001.jpg in a folder that `check_report_folder` has passed."""
     write_file(folder / name, content, durable=False)
     if not (mark := (folder / name).parent / _MARK).exists():
-        write_file(
-            mark, "The numbered pictures here belong to a report. They are not taken for parts.\n", durable=False
-        )
+        write_file(mark, _MARK_TEXT, durable=False)
 
 
 def report_pictures(folder: PathLike, names: list[str]) -> set[str]:
     """Return those of the `names` of a folder's files that a report wrote there. They show no parts to inspect."""
-    pattern = _PICTURE_NAMES.get(os.path.basename(os.path.abspath(folder)))
-    return set(filter(pattern.fullmatch, names)) if pattern and _is_of_report(Path(os.path.abspath(folder))) else set()
+    path = Path(os.path.abspath(folder))
+    if path.name not in _PICTURE_NAMES or not _is_of_report(path):
+        return set()
+    return set(filter(_PICTURE_NAMES[path.name].fullmatch, names))
 
 
 def _in_use(path: Path) -> bool:

@@ -31,13 +31,13 @@ class Settings(BaseModel):
         for key, value in lowered.items():
             if isinstance(value, str) and key in cls.model_fields:
                 choices = _choices(cls.model_fields[key].annotation)
-                lowered[key] = next((own for own in choices if own.lower() == value.lower()), value)
+                lowered[key] = next((word for word in choices if word.lower() == value.lower()), value)
         return lowered
 
 
 def first_complaint(error: ValidationError) -> str:
     """Return the first thing wrong as 'key: what is wrong with it'."""
-    first = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
+    first = min(error.errors(), key=lambda complaint: complaint["type"] != "extra_forbidden")
     place = " ".join(str(step + 1) if isinstance(step, int) else step for step in first["loc"])
     what = "this key is unknown" if first["type"] == "extra_forbidden" else first["msg"].removeprefix("Value error, ")
     return f"{place}: {what}".removeprefix(": ")

@@ -55,6 +55,7 @@ def check_replaceable(path: PathLike) -> None:
 
 
 def write_model_file(path: PathLike, model: ModelFile) -> None:
+    """Write a .flaw file of today's `FORMAT`, atomically. Raises `FlawlineError` if it cannot be written."""
     manifest = {"format": FORMAT, "kind": model.kind, "settings": model.settings, "provenance": model.provenance}
     with atomic_file(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr(_MANIFEST, json.dumps(manifest, indent=1))
@@ -80,15 +81,16 @@ def refusing_damage(path: PathLike) -> Iterator[None]:
 
 
 def read_model_file(path: PathLike) -> ModelFile:
+    """Return a .flaw file's contents. Raises `FlawlineError` if it is unreadable, damaged, too large or too new."""
     with refusing_damage(path), zipfile.ZipFile(path) as archive:
         _check_size(archive)
-        manifest = json.loads(_member(archive, _MANIFEST, MAX_MANIFEST_BYTES))
+        manifest = json.loads(_read_member(archive, _MANIFEST, MAX_MANIFEST_BYTES))
         if manifest["format"] > FORMAT:
             cause = f"has format {manifest['format']}, newer than this release's format {FORMAT}"
             raise FlawlineError(path, cause, "Upgrade Flawline")
         names = [name for name in archive.namelist() if name.endswith(".onnx")]
-        graphs = {name.removesuffix(".onnx"): _member(archive, name) for name in names}
-        arrays = _read_arrays(_member(archive, _ARRAYS))
+        graphs = {name.removesuffix(".onnx"): _read_member(archive, name) for name in names}
+        arrays = _read_arrays(_read_member(archive, _ARRAYS))
         return ModelFile(str(manifest["kind"]), manifest["settings"], manifest["provenance"], graphs, arrays)
 
 
@@ -97,7 +99,7 @@ def _check_size(archive: zipfile.ZipFile) -> None:
         raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES // 10**9} GB")
 
 
-def _member(archive: zipfile.ZipFile, name: str, limit: int = MAX_UNPACKED_BYTES) -> bytes:
+def _read_member(archive: zipfile.ZipFile, name: str, limit: int = MAX_UNPACKED_BYTES) -> bytes:
     member = archive.getinfo(name)
     if member.file_size > limit or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError(f"{name} is too large or is packed in an unknown way")
@@ -111,12 +113,14 @@ def _read_arrays(data: bytes) -> dict[str, Array]:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         _check_size(archive)
         for name in archive.namelist():
-            file = io.BytesIO(content := _member(archive, name))
+            content = _read_member(archive, name)
+            file = io.BytesIO(content)
             np.lib.format.read_magic(file)
             shape, _, dtype = np.lib.format.read_array_header_1_0(file)
             if math.prod(shape) * dtype.itemsize > len(content):
                 raise ValueError(f"{name} holds less than it says")
-            arrays[name.removesuffix(".npy")] = array = np.load(io.BytesIO(content), allow_pickle=False)
+            array = np.load(io.BytesIO(content), allow_pickle=False)
             if np.isnan(array).any():
                 raise ValueError(f"{name} holds what is not a number")
+            arrays[name.removesuffix(".npy")] = array
     return arrays

@@ -13,7 +13,11 @@ _CUDA = "CUDAExecutionProvider", {"use_tf32": 0, "cudnn_conv_algo_search": "HEUR
 
 
 def open_graph(graph: bytes, threads: int | None = None) -> Graph:
-    """Return a thread-safe function from named inputs to the graph's outputs. Raise ValueError if it is damaged."""
+    """Return a thread-safe function from named inputs to the outputs of the ONNX `graph`.
+
+    It runs on `threads` threads, by default on every core. A damaged graph raises `ValueError` here, or `RuntimeError`
+    when it is run.
+    """
     # ONNX Runtime's own Privacy.md: only this variable, set before it starts, keeps its uploader from being made.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
@@ -21,7 +25,7 @@ def open_graph(graph: bytes, threads: int | None = None) -> Graph:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads or 0
-    options.log_severity_level = 4
+    options.log_severity_level = 4  # Fatal errors only; the others are raised.
     # Memory patterns are kept for every input size seen, so they would grow without end.
     options.enable_mem_pattern = False
     # Idle threads would otherwise spin after a run, on the cores that decode the next image.

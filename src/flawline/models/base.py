@@ -21,8 +21,8 @@ from flawline.metrology.calibration import Scale
 from flawline.metrology.sizes import measured
 from flawline.modelfile.archive import ModelFile, write_model_file
 
-_KNOWN_BAD = "known_bad."
-_NEAR_MISS = 0.6
+_KNOWN_BAD_PREFIX = "known_bad."
+_NEAR_MISS_SHARE = 0.6
 """A candidate with this share of the threshold is measured even if no size limit applies yet: one may be tried."""
 
 
@@ -39,28 +39,55 @@ class BaseInspector(ABC):
     """A hash of the files that it was loaded from."""
 
     def inspect(self, image: ImageSource, *, reference: ImageSource | None = None) -> Inspection:
-        """Inspect a file or an array (grey or RGB). `reference` is its good twin, for models trained with twins."""
+        """Inspect one image, and return its verdict, defects and parts.
+
+        Args:
+            image: The path of a PNG, JPEG, BMP, TIFF or PGM file, or a NumPy array that is (H, W) grey or
+                (H, W, 3) RGB, of any depth. OpenCV reads colour as BGR, so convert its arrays first.
+            reference: The image's good twin, of the same size and aligned with it, for models trained with twins.
+
+        Bad input raises nothing. An image that cannot be read, or that the model does not cover, gets the verdict
+        "error", and `Inspection.reasons` says why.
+
+        >>> import numpy as np
+        >>> import flawline
+        >>> good = np.full((120, 160), 220, np.uint8)
+        >>> good[30:90, 40:120] = 50
+        >>> good[45:60, 55:70] = 220
+        >>> model = flawline.teach([good])
+        >>> model.inspect(good).verdict
+        'ok'
+        >>> holed = good.copy()
+        >>> holed[65:75, 95:105] = 220
+        >>> model.inspect(holed).verdict
+        'ng'
+        >>> model.inspect("no such file.png").verdict
+        'error'
+        """
         start = time.perf_counter()
         try:
-            pixels = read_image(image)
-            size = pixels.shape[1], pixels.shape[0]
-            faults = self.scale.faults(size) if self.scale else ()
-            found = (
-                Findings(faults=faults)
-                if faults
-                else self.find(pixels, None if reference is None else read_image(reference))
-            )
-            candidates = measured(pixels, found.candidates, self._least_measured_score(), self.scale)
-            result = decide(candidates, found.parts, self.rules, found.faults, found.readings)
-            result = replace(result, size=size, heat=found.heat, picture=partial(read_picture, image))
+            result = self._read_and_judge(image, reference)
         except FlawlineError as error:
             result = not_inspected(str(error))
         name = os.fspath(image) if isinstance(image, str | os.PathLike) else None
         return replace(result, image=name, ms=(time.perf_counter() - start) * 1000)
 
+    def _read_and_judge(self, image: ImageSource, reference: ImageSource | None) -> Inspection:
+        pixels = read_image(image)
+        size = pixels.shape[1], pixels.shape[0]
+        if self.scale and (faults := self.scale.faults(size)):
+            found = Findings(faults=faults)
+        else:
+            found = self.find(pixels, None if reference is None else read_image(reference))
+        candidates = measured(pixels, found.candidates, self._least_measured_score(), self.scale)
+        result = decide(candidates, found.parts, self.rules, found.faults, found.readings)
+        return replace(result, size=size, heat=found.heat, picture=partial(read_picture, image))
+
     def _least_measured_score(self) -> float:
         """Near misses need sizes too, or a stored result could not be judged again under a lower threshold."""
-        return 0.0 if any(limit.sizes for limit in self.rules.limits) else _NEAR_MISS * self.rules.least_score
+        if any(limit.sizes for limit in self.rules.limits):
+            return 0.0
+        return _NEAR_MISS_SHARE * self.rules.least_score
 
     @abstractmethod
     def find(self, image: Image, reference: Image | None = None) -> Findings:
@@ -68,6 +95,8 @@ class BaseInspector(ABC):
 
 
 class ModelSettings(Settings):
+    """The settings that every kind of model stores in its manifest."""
+
     grey_map: GreyMap
     sharpness: PositiveFloat = 1e-3
     """The usual `FrameStats.edges` of the images learned from, for noticing drift."""
@@ -76,7 +105,7 @@ class ModelSettings(Settings):
 
 
 class Model(BaseInspector):
-    """A judge that is one .flaw file. It pickles as that file's contents."""
+    """An inspector that is one .flaw file. It pickles as that file's contents."""
 
     KIND: str
     settings: Any
@@ -84,7 +113,10 @@ class Model(BaseInspector):
     """The images that it was taught to reject, kept so that no later addition lets them pass."""
 
     def __init__(self, settings: ModelSettings, provenance: dict[str, Any]) -> None:
-        self.settings, self.rules, self.scale, self.provenance = settings, settings.rules, settings.scale, provenance
+        self.settings = settings
+        self.rules = settings.rules
+        self.scale = settings.scale
+        self.provenance = provenance
 
     @abstractmethod
     @override
@@ -93,20 +125,37 @@ class Model(BaseInspector):
 
     @classmethod
     @abstractmethod
-    def from_file(cls, file: ModelFile, threads: int | None = None) -> Self: ...
+    def from_file(cls, file: ModelFile, threads: int | None = None) -> Self:
+        """Return the model that `file` holds. Its networks run on `threads` threads, by default on every core."""
 
     @abstractmethod
     def _members(self) -> tuple[dict[str, bytes], dict[str, Any]]:
         """Return its graphs and its arrays."""
 
     def contents(self) -> ModelFile:
+        """Return all that `save` writes, with the rules and the scale as they are now."""
         settings = self.settings.model_copy(update={"rules": self.rules, "scale": self.scale})
         graphs, arrays = self._members()
-        arrays |= {f"{_KNOWN_BAD}{number}": image for number, image in enumerate(self.known_bad)}
+        arrays |= {f"{_KNOWN_BAD_PREFIX}{number}": image for number, image in enumerate(self.known_bad)}
         return ModelFile(self.KIND, settings.model_dump(mode="json", by_alias=True), self.provenance, graphs, arrays)
 
     def save(self, path: PathLike) -> None:
-        """Write the model as a .flaw file, atomically."""
+        """Write the model, with its present rules and scale, to `path` as one .flaw file that `flawline.load` opens.
+
+        Missing folders are made. An existing file is replaced only once the new one is whole. Raises `FlawlineError`
+        if the file cannot be written.
+
+        >>> import tempfile
+        >>> import numpy as np
+        >>> import flawline
+        >>> good = np.full((120, 160), 220, np.uint8)
+        >>> good[30:90, 40:120] = 50
+        >>> good[45:60, 55:70] = 220
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     flawline.teach([good]).save(f"{folder}/plate.flaw")
+        ...     flawline.load(f"{folder}/plate.flaw").inspect(good).verdict
+        'ok'
+        """
         write_model_file(path, self.contents())
 
     @override
@@ -117,4 +166,4 @@ class Model(BaseInspector):
 
 def known_bad_in(file: ModelFile) -> tuple[Image, ...]:
     """Return the images that `Model.contents` stored of `Model.known_bad`."""
-    return tuple(image for name, image in file.arrays.items() if name.startswith(_KNOWN_BAD))
+    return tuple(image for name, image in file.arrays.items() if name.startswith(_KNOWN_BAD_PREFIX))

@@ -13,11 +13,16 @@ _KINDS = {"detector": "Detector", "golden": "GoldenModel", "appearance": "Appear
 
 
 def load_model(path: PathLike, threads: int | None = None) -> Model:
+    """Return the model in a .flaw file. Its networks run on `threads` threads, by default on every core.
+
+    Raises `FlawlineError` if the file is unreadable or damaged, or comes from a newer release.
+    """
     file = read_model_file(path)
     if file.kind not in _KINDS:
         raise FlawlineError(path, f"holds a model of the unknown kind {file.kind!r}", "Upgrade Flawline")
-    kind: type[Model] = getattr(import_module(f"flawline.models.{file.kind}.model"), _KINDS[file.kind])
+    module = import_module(f"flawline.models.{file.kind}.model")
+    model_class: type[Model] = getattr(module, _KINDS[file.kind])
     with refusing_damage(path), open(path, "rb") as content:
-        model = kind.from_file(file, threads)
+        model = model_class.from_file(file, threads)
         model.identity = hashlib.file_digest(content, "sha256").hexdigest()[:16]
     return model
