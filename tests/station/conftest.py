@@ -14,11 +14,9 @@ class Station(httpx.Client):
 
     def __init__(self, words, port, wait_for, env):
         super().__init__(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False)
-        self.words, self.wait_for, self.env = (
-            [sys.executable, "-m", "flawline", *map(str, words), "--port", str(port)],
-            wait_for,
-            env,
-        )
+        self.words = [sys.executable, "-m", "flawline", *map(str, words), "--port", str(port)]
+        self.wait_for = wait_for
+        self.env = env
         self.start()
 
     def start(self):
@@ -62,10 +60,10 @@ def station(plate_file, tmp_path, free_port, wait_for):
         return started[-1]
 
     yield start
-    for own in started:
-        own.close()
-        if own.process.poll() is None:
-            own.stop()
+    for server in started:
+        server.close()
+        if server.process.poll() is None:
+            server.stop()
 
 
 @pytest.fixture

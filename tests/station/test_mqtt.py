@@ -1,10 +1,13 @@
 import json
 import socket
+import subprocess
 import threading
 from contextlib import closing, suppress
 from types import SimpleNamespace
 
 import pytest
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion
 
 from flawline.core.decide import not_inspected
 from flawline.station import mqtt
@@ -71,3 +74,38 @@ def test_an_outage_is_an_alarm_until_the_results_have_arrived(tmp_path, monkeypa
         finally:
             stop.set()
             publisher.join()
+
+
+def test_mqtt_sends_what_the_broker_missed_and_has_a_last_will(station, program, free_port, wait_for, files, tmp_path):
+    port, heard = free_port(), []
+    (tmp_path / "broker.conf").write_text(
+        f"listener {port} 127.0.0.1\nallow_anonymous true\npersistence true\n"
+        f"persistence_location {tmp_path}/\nuser root"
+    )
+
+    def broker():
+        return subprocess.Popen([program("mosquitto"), "-c", tmp_path / "broker.conf"], stderr=subprocess.DEVNULL)
+
+    listener = Client(CallbackAPIVersion.VERSION2, "listener", clean_session=False)
+    listener.on_connect = lambda *_: listener.subscribe("line1/#", qos=1)
+    listener.on_message = lambda client, userdata, message: heard.append(message.payload)
+    process = broker()
+    try:
+        listener.connect_async("127.0.0.1", port)
+        listener.loop_start()
+        server = station(f"[mqtt]\nhost = '127.0.0.1'\nport = {port}\ntopic = 'line1'")
+        wait_for(lambda: b"online" in heard)
+        answers = [server.inspect(files[0]).json()]
+        wait_for(lambda: len(heard) >= 2)
+        process.terminate()
+        process.wait()
+        answers += [server.inspect(file).json() for file in files]
+        process = broker()
+        wait_for(lambda: all(answer in [json.loads(text) for text in heard if text[:1] == b"{"] for answer in answers))
+        heard.clear()
+        server.kill()
+        wait_for(lambda: b"offline" in heard)
+    finally:
+        listener.loop_stop()
+        process.kill()
+        process.wait()

@@ -7,10 +7,8 @@ import os
 import signal
 import socket
 import sqlite3
-import threading
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
-from functools import partial
+from collections.abc import Callable
+from contextlib import closing, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, override
@@ -23,21 +21,16 @@ from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from flawline.core.errors import FlawlineError
-from flawline.core.extras import require_extra
 from flawline.core.progress import SILENT, Progress
-from flawline.server.guard import COOKIE, Guard
+from flawline.server.guard import COOKIE, RequestGuard
 from flawline.server.routes.parts import parts_router
 from flawline.server.routes.recipes import recipes_router
-from flawline.station.cameras.camera import Camera, run_camera
-from flawline.station.cameras.folder import watch_folder
-from flawline.station.cameras.video import VideoCamera
+from flawline.station.cameras.camera import Camera
 from flawline.station.config import StationSettings
 from flawline.station.line import Line
 from flawline.station.log import logging_to
-from flawline.station.mqtt import publish_results
-from flawline.station.plc.modbus import Plc
+from flawline.station.services import running
 
-Service = Callable[[threading.Event], None]
 _log = logging.getLogger(__name__)
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGBREAK")
 """The last exists only on Windows, where service wrappers send it."""
@@ -57,62 +50,11 @@ class _Page(StaticFiles):
         return response
 
 
-def _services(line: Line, simulated: Callable[[], Camera] | None) -> dict[str, Service]:
-    settings, services = line.settings, dict[str, Service]()
-    if settings.folder:
-        services["folder"] = partial(watch_folder, line, settings.folder)
-    if settings.video:
-        services["camera"] = partial(
-            run_camera, line, partial(VideoCamera, settings.video.source), settings.video.trigger, "video"
-        )
-    if settings.basler:
-        require_extra("basler", "[basler]")
-        from flawline.station.cameras.basler import BaslerCamera
-
-        services["camera"] = partial(
-            run_camera, line, partial(BaslerCamera, settings.basler), settings.basler.trigger, "basler"
-        )
-    if simulated:
-        services["camera"] = partial(run_camera, line, simulated, "Line1", "conveyor")
-    if settings.mqtt:
-        services["mqtt"] = partial(publish_results, line, settings.mqtt)
-    if "camera" in services:
-        line.troubles["camera"] = "the camera is not connected yet"
-    return services
-
-
-@asynccontextmanager
-async def running(line: Line, simulated: Callable[[], Camera] | None = None) -> AsyncIterator[None]:
-    """Run the line's sources and links. One that breaks takes Ready down with it."""
-    stop = threading.Event()
-
-    def watched(name: str, service: Service) -> None:
-        try:
-            service(stop)
-        except Exception as error:
-            _log.exception("the %s service has failed", name)
-            line.troubles[name] = f"the {name} service has failed ({error!r}): restart the station"
-
-    threads = [
-        threading.Thread(target=watched, args=(name, service), name=name, daemon=True)
-        for name, service in _services(line, simulated).items()
-    ]
-    async with AsyncExitStack() as stack:
-        if line.settings.plc:
-            await (plc := Plc(line, line.settings.plc)).start()
-            stack.push_async_callback(plc.stop)
-        for thread in threads:
-            thread.start()
-            stack.push_async_callback(asyncio.to_thread, thread.join, 10)
-        stack.callback(stop.set)
-        yield
-
-
 def make_app(line: Line) -> FastAPI:
     """Return the HTTP interface and the page of a line."""
     # FastAPI's own pages of documentation would load scripts from outside.
     app = FastAPI(title="Flawline station", version=version("flawline"), docs_url=None, redoc_url=None)
-    app.add_middleware(Guard, settings=line.settings)
+    app.add_middleware(RequestGuard, settings=line.settings)
     app.include_router(parts_router(line))
     app.include_router(recipes_router(line))
 

@@ -31,8 +31,11 @@ class _LimitedBody:
     """A request's `receive`, which raises `HTTPException` once the body is too large or has stalled."""
 
     def __init__(self, receive: Receive, most_bytes: float, stall_seconds: float) -> None:
-        self._receive, self._bytes_left, self._stall_seconds = receive, most_bytes, stall_seconds
-        self._seconds_left, self._complete = stall_seconds, False
+        self._receive = receive
+        self._bytes_left = most_bytes
+        self._stall_seconds = stall_seconds
+        self._seconds_left = stall_seconds
+        self._complete = False
 
     async def __call__(self) -> Message:
         if self._complete:  # All that can still come is word that the client has left.
@@ -57,10 +60,14 @@ class _Reply:
     """A request's `send`, which adds the security headers and logs a refusal with its reason."""
 
     def __init__(self, send: Send, request: Request) -> None:
-        self._send, self._request, self._refused_with = send, request, 0
+        self._send = send
+        self._request = request
+        self._refused_with = 0
 
     async def __call__(self, message: Message) -> None:
-        method, path, client = self._request.method, self._request.scope["path"], self._request.client
+        method = self._request.method
+        path = self._request.scope["path"]
+        client = self._request.client
         if message["type"] == "http.response.start":
             message = {**message, "headers": [*message["headers"], *_HEADERS]}
             # "Not ready" and "there is none" are answers to a question, and pages and monitors ask all day.
@@ -75,14 +82,18 @@ class _Reply:
         await self._send(message)
 
 
-class Guard:
+class RequestGuard:
     """Middleware that keeps out other sites and callers with no token, and limits uploads' size, time and number."""
 
     def __init__(self, app: ASGIApp, settings: StationSettings) -> None:
-        self._app, self._settings, self._uploads = app, settings, 0
+        self._app = app
+        self._settings = settings
+        self._uploads = 0
 
     def _refusal(self, request: Request, most_bytes: float) -> tuple[int, str] | None:
-        headers, settings, path = request.headers, self._settings, request.scope["path"]
+        headers = request.headers
+        settings = self._settings
+        path = request.scope["path"]
         host = headers.get("host", "")
         try:
             # A foreign name that points at loopback is how another site's page gets past the browser.

@@ -13,11 +13,12 @@ _FRAMES, _VERDICTS = 25, 50
 _MOST_LIGHT, _LEAST_SHARPNESS = 1.15, 0.8
 
 
-class Drift:
+class DriftMonitor:
     """Compares the medians of the latest parts with the frames that a model learned from."""
 
     def __init__(self, reject_alarm: float, alarms: Alarms) -> None:
-        self._reject_alarm, self._alarms = reject_alarm, alarms
+        self._reject_alarm = reject_alarm
+        self._alarms = alarms
         self._frames: deque[tuple[float, float]] = deque(maxlen=_FRAMES)
         self._rejects: deque[bool] = deque(maxlen=_VERDICTS)
 
@@ -27,7 +28,7 @@ class Drift:
         self._rejects.clear()
         self._report()
 
-    def see(self, image: Image | None, verdict: str, taught: ModelSettings) -> None:
+    def update(self, image: Image | None, verdict: str, taught: ModelSettings) -> None:
         """Take in a part, and raise or clear the alarms."""
         self._rejects.append(verdict != "ok")
         if image is not None:

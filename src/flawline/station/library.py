@@ -26,7 +26,7 @@ from flawline.station.storage.records import now
 _log = logging.getLogger(__name__)
 
 
-class Loaded(NamedTuple):
+class LoadedRecipe(NamedTuple):
     number: int
     name: str
     path: Path
@@ -37,7 +37,7 @@ class Loaded(NamedTuple):
         return self.inspector.models if isinstance(self.inspector, Recipe) else [self.inspector]  # type: ignore[list-item]
 
     @property
-    def facts(self) -> dict[str, Any]:
+    def provenance(self) -> dict[str, Any]:
         hashes = "+".join(model.identity for model in self.models)
         return {"recipe": self.number, "recipe_hash": self.inspector.identity.partition("+")[0], "model_hash": hashes}
 
@@ -56,7 +56,7 @@ class Loaded(NamedTuple):
         return document | {"models": [str(self.path.parent / name.replace("\\", "/")) for name in document["models"]]}
 
 
-def _warmed(path: Path) -> BaseInspector:
+def _load_and_warm_up(path: Path) -> BaseInspector:
     """Load a model, and its compiled loops with it, so that the first part is as quick as the rest."""
     inspector = load(path)
     for model in inspector.models if isinstance(inspector, Recipe) else [inspector]:
@@ -66,20 +66,23 @@ def _warmed(path: Path) -> BaseInspector:
     return inspector
 
 
-class Library:
+class RecipeLibrary:
     """The page's edits go to new files in the station's own folder: a user's recipe is never written to."""
 
     def __init__(self, database: Database) -> None:
-        self._database, self._folder = database, database.folder / "recipes"
+        self._database = database
+        self._folder = database.folder / "recipes"
 
     def _stored(self, path: Path) -> str:
         """A file in the station's own folder is named from there, so that the folder can move to another machine."""
-        home, path = self._database.folder.resolve(), path.resolve()
+        home = self._database.folder.resolve()
+        path = path.resolve()
         return path.relative_to(home).as_posix() if path.is_relative_to(home) else str(path)
 
     def register(self, path: Path, name: str | None = None) -> int:
         """Return a file's number. Edits of it stay in force until the file itself changes."""
-        origin, identity = self._stored(path), load(path, threads=1).identity
+        origin = self._stored(path)
+        identity = load(path, threads=1).identity
         with self._database.writing() as writer:
             writer.execute(
                 "INSERT INTO recipes (name, origin, origin_hash, path) VALUES (:name, :path, :hash, :path) "
@@ -96,13 +99,13 @@ class Library:
     def listed(self) -> list[dict[str, Any]]:
         return [dict(row) for row in self._database.rows("SELECT number, name FROM recipes ORDER BY number")]
 
-    def open(self, number: int, path: Path | None = None) -> Loaded:
+    def open(self, number: int, path: Path | None = None) -> LoadedRecipe:
         if not (rows := self._database.rows("SELECT name, path FROM recipes WHERE number = ?", number)):
             raise FlawlineError(f"recipe {number}", "does not exist", "Choose one from /api/recipe")
         path = path or self._database.folder / rows[0]["path"]
-        return Loaded(number, rows[0]["name"], path, _warmed(path))
+        return LoadedRecipe(number, rows[0]["name"], path, _load_and_warm_up(path))
 
-    def edited(self, recipe: Loaded, changes: Mapping[str, Any]) -> Loaded:
+    def edited(self, recipe: LoadedRecipe, changes: Mapping[str, Any]) -> LoadedRecipe:
         """Return a recipe with some keys replaced, in a new file, but not yet in force."""
         document = {key: value for key, value in {**recipe.document, **changes}.items() if value is not None}
         models = [self._stored(Path(name)) for name in document["models"]]
@@ -114,7 +117,7 @@ class Library:
             path.unlink()
             raise FlawlineError("the change", error.cause, "Correct it") from error
 
-    def record(self, recipe: Loaded, what: str) -> None:
+    def record(self, recipe: LoadedRecipe, what: str) -> None:
         text = read_settings_text(recipe.path) if isinstance(recipe.inspector, Recipe) else None
         with self._database.writing() as writer:
             writer.execute("UPDATE recipes SET path = ? WHERE number = ?", (self._stored(recipe.path), recipe.number))
@@ -134,13 +137,13 @@ class Library:
                 return RecipeSettings.model_validate(parse_toml(row["text"], Path(recipe_hash)))
         return None
 
-    def before(self, recipe: Loaded) -> Loaded:
+    def previous(self, recipe: LoadedRecipe) -> LoadedRecipe:
         for change in self.changes():
             if change["path"] != self._stored(recipe.path):
                 return self.open(change["recipe"], self._database.folder / change["path"])
         raise FlawlineError("the recipe", "has none before it", "Choose one from the list")
 
-    def at_start(self, model: Path, others: Sequence[str]) -> Loaded:
+    def at_start(self, model: Path, others: Sequence[str]) -> LoadedRecipe:
         """Return the recipe that was last in force, unless the station is started with another model than then."""
         number, *_ = (self.register(path) for path in (model, *map(Path, others)))
         last = self.changes(1) if self._database.recall("started with") == number else []

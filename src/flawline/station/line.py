@@ -23,11 +23,11 @@ from flawline.core.types import Image
 from flawline.imaging.decode import decode_image
 from flawline.station.alarms import Alarms
 from flawline.station.config import StationSettings
-from flawline.station.drift import Drift
-from flawline.station.library import Library, Loaded
-from flawline.station.selection import Selection
+from flawline.station.drift import DriftMonitor
+from flawline.station.library import LoadedRecipe, RecipeLibrary
+from flawline.station.selection import RecipeSelection
 from flawline.station.storage.database import Database
-from flawline.station.storage.images import ImageKeeper
+from flawline.station.storage.images import ImageStore
 from flawline.station.storage.records import Records
 
 Answer = dict[str, Any]
@@ -50,7 +50,7 @@ class Submission:
     """A result after this `time.monotonic()` is an error."""
     pixels: Image | None = None
     """The file's, if its source has decoded it already."""
-    recipe: Loaded | None = None
+    recipe: LoadedRecipe | None = None
     """What judges it: by default the recipe that is in force when it is submitted."""
     frame: Future[Image] = field(default_factory=Future)
     """What the camera took for it, if `image` is a camera's."""
@@ -61,42 +61,49 @@ class Line:
     """Inspects parts in the order of their coming, each with the frame and the recipe of that moment."""
 
     def __init__(self, model: Path, settings: StationSettings) -> None:
-        self.settings, self.database = settings, Database(Path(settings.data_dir))
-        self.records, self.library = Records(self.database), Library(self.database)
+        self.settings = settings
+        self.database = Database(Path(settings.data_dir))
+        self.records = Records(self.database)
+        self.library = RecipeLibrary(self.database)
         try:
             recipe = self.library.at_start(model, settings.recipes)
         except FlawlineError:
             self.database.close()
             raise
-        self.images = ImageKeeper(self.database, settings.image_budget_mb * 1e6, settings.ok_images)
-        self.troubles = Alarms()
+        self.images = ImageStore(self.database, settings.image_budget_mb * 1e6, settings.ok_images)
+        self.faults = Alarms()
         """By who has them: each keeps the station from being ready."""
         self.warnings = Alarms()
         """By who has them: alarms under which parts are still inspected."""
-        self.selection = Selection(self.library, recipe, self.troubles)
-        self._drift, self._drift_recipe = Drift(settings.reject_alarm, self.warnings), recipe
+        self.selection = RecipeSelection(self.library, recipe, self.faults)
+        self._drift = DriftMonitor(settings.reject_alarm, self.warnings)
+        self._drift_recipe = recipe
         self.grab: Callable[[], Image] | None = None
-        self.heartbeat, self._beaten, self.recorded = 0, time.monotonic(), threading.Event()
+        self.heartbeat = 0
+        self._beaten = time.monotonic()
+        self.recorded = threading.Event()
         self.metrics = CollectorRegistry()
         self._count = Counter("flawline_parts", "Parts by verdict", ["verdict"], registry=self.metrics)
         self._seconds = Histogram("flawline_inspect_seconds", "Time to inspect", registry=self.metrics)
         Gauge("flawline_ready", "1 when ready", registry=self.metrics).set_function(lambda: not self.not_ready())
         Gauge("flawline_alarms", "Alarms that stand", registry=self.metrics).set_function(lambda: len(self.alarms()))
         self._queue: queue.Queue[Submission | None] = queue.Queue(settings.queue)
-        self._camera, self._checking, self._closed = threading.Lock(), threading.Lock(), threading.Event()
+        self._camera = threading.Lock()
+        self._checking = threading.Lock()
+        self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="line", daemon=True)
         self._thread.start()
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
     @property
-    def recipe(self) -> Loaded:
+    def recipe(self) -> LoadedRecipe:
         """The recipe in force."""
         return self.selection.recipe
 
     def not_ready(self) -> list[str]:
         """Return the alarms that keep the station from being ready."""
         self._check()
-        return self.troubles.texts()
+        return self.faults.texts()
 
     def alarms(self) -> list[str]:
         """Return every alarm that stands."""
@@ -126,7 +133,7 @@ class Line:
 
     def close(self) -> None:
         """Finish the parts that wait, and their images."""
-        self.troubles["line"] = "the station is stopping"
+        self.faults["line"] = "the station is stopping"
         self._queue.put(None)
         self._thread.join(self.settings.timeout_seconds)
         self._closed.set()
@@ -138,9 +145,9 @@ class Line:
         """Raise or clear the alarms that no event announces."""
         with self._checking:
             stuck = time.monotonic() - self._beaten > self.settings.timeout_seconds
-            self.troubles.set("loop", "the inspection loop is stuck" if stuck else None)
-            self.troubles.set("queue", "the queue is full" if self._queue.full() else None)
-            self.warnings.set("images", self.images.trouble)
+            self.faults.set("loop", "the inspection loop is stuck" if stuck else None)
+            self.faults.set("queue", "the queue is full" if self._queue.full() else None)
+            self.warnings.set("images", self.images.alarm)
 
     def _watch(self) -> None:
         """Alarms reach the log also while nobody asks for them."""
@@ -160,7 +167,8 @@ class Line:
 
     def _run(self) -> None:
         while True:
-            self.heartbeat, self._beaten = self.heartbeat + 1, time.monotonic()
+            self.heartbeat = self.heartbeat + 1
+            self._beaten = time.monotonic()
             if self._drift_recipe is not self.recipe:
                 self._drift_recipe = self.recipe
                 self._drift.reset()
@@ -178,7 +186,7 @@ class Line:
                 if not part.answer.done():
                     part.answer.set_result({"id": None, **failure(part.source, error).to_dict()})
 
-    def _handle(self, part: Submission, recipe: Loaded) -> None:
+    def _handle(self, part: Submission, recipe: LoadedRecipe) -> None:
         result, pixels = self._inspect(part, recipe)
         if time.monotonic() > part.deadline:
             result = not_inspected("the result came after its deadline")
@@ -190,9 +198,9 @@ class Line:
         if answer["id"] and image is not None:
             self.images.keep(answer["id"], answer["verdict"])
         if recipe is self._drift_recipe:
-            self._drift.see(pixels, answer["verdict"], recipe.models[0].settings)
+            self._drift.update(pixels, answer["verdict"], recipe.models[0].settings)
 
-    def _inspect(self, part: Submission, recipe: Loaded) -> tuple[Inspection, Image | None]:
+    def _inspect(self, part: Submission, recipe: LoadedRecipe) -> tuple[Inspection, Image | None]:
         pixels = None
         try:
             if isinstance(part.image, str) or time.monotonic() > part.deadline:
@@ -208,14 +216,14 @@ class Line:
 
     def _record(self, part: Submission, result: Inspection) -> Answer:
         """A result that cannot be stored is an `error` with no id."""
-        facts = {"part_id": part.part_id, "source": part.source, **(part.recipe or self.recipe).facts}
+        facts = {"part_id": part.part_id, "source": part.source, **(part.recipe or self.recipe).provenance}
         try:
             answer = self.records.add(replace(result, image=part.name), part.source_key, **facts)
         except sqlite3.Error as error:
-            self.troubles["disk"] = why = f"results cannot be stored ({error}): free some space"
+            self.faults["disk"] = why = f"results cannot be stored ({error}): free some space"
             answer = {"id": None, **facts, **not_inspected(why, part.name).to_dict()}
         else:
-            self.troubles.pop("disk", None)
+            self.faults.pop("disk", None)
         if answer["verdict"] == "error":
             names = answer["id"], part.source, part.part_id, part.name
             _log.warning("Submission refused (result %s from %s, part %r, image %r): %s", *names, answer["reasons"])
@@ -225,8 +233,8 @@ class Line:
         return answer
 
     def _probe_disk(self) -> None:
-        if "disk" in self.troubles:
+        if "disk" in self.faults:
             with suppress(sqlite3.Error):
                 self.database.remember("probe", bytes(100_000))
                 self.database.remember("probe", None)
-                self.troubles.pop("disk", None)
+                self.faults.pop("disk", None)

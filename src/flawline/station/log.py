@@ -56,7 +56,8 @@ def logging_to(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise FlawlineError(path, f"cannot be written ({error.strerror})", "Name another --data-dir") from error
     file.setFormatter(_OneLineFormatter())
-    flawline, uvicorn = logging.getLogger("flawline"), logging.getLogger("uvicorn")
+    flawline = logging.getLogger("flawline")
+    uvicorn = logging.getLogger("uvicorn")
     with closing(file), ExitStack() as undo:
         undo.callback(flawline.setLevel, flawline.level)
         flawline.setLevel(logging.INFO)

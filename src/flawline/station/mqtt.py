@@ -24,7 +24,9 @@ OUTAGE_SECONDS = 10.0
 
 class _Publisher:
     def __init__(self, line: Line, settings: MqttSettings, stop: threading.Event) -> None:
-        self._line, self._settings, self._stop = line, settings, stop
+        self._line = line
+        self._settings = settings
+        self._stop = stop
         self._state_topic = f"{settings.topic}/state"
         self._last_sent = line.database.recall(_SENT) or 0
         self._worked_at = time.monotonic()

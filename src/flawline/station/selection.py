@@ -7,19 +7,21 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from flawline.station.alarms import Alarms
-from flawline.station.library import Library, Loaded
+from flawline.station.library import LoadedRecipe, RecipeLibrary
 
 _log = logging.getLogger(__name__)
 
 
-class Selection:
+class RecipeSelection:
     """Changes are made one at a time, in the order in which they were asked for, so the last one stands.
 
-    Whenever the recipe in force is not the one that the PLC asks for, `troubles` says why.
+    Whenever the recipe in force is not the one that the PLC asks for, `faults` says why.
     """
 
-    def __init__(self, library: Library, recipe: Loaded, troubles: Alarms) -> None:
-        self.recipe, self._library, self._troubles = recipe, library, troubles
+    def __init__(self, library: RecipeLibrary, recipe: LoadedRecipe, faults: Alarms) -> None:
+        self.recipe = recipe
+        self._library = library
+        self._faults = faults
         self._required = 0
         self._requests = 0
         """How many requests the PLC has made; each is known by its place in that count."""
@@ -29,19 +31,20 @@ class Selection:
         self._changes = ThreadPoolExecutor(1, "recipe")
 
     @contextmanager
-    def held(self) -> Iterator[Loaded]:
-        """Yield the recipe in force. It and its trouble do not change meanwhile, so the block must be brief."""
+    def held(self) -> Iterator[LoadedRecipe]:
+        """Yield the recipe in force. It and its fault do not change meanwhile, so the block must be brief."""
         with self._lock:
             yield self.recipe
 
-    def change(self, successor: Callable[[Loaded], Loaded], what: str) -> None:
+    def change(self, successor: Callable[[LoadedRecipe], LoadedRecipe], what: str) -> None:
         """Put in force what `successor` makes of the recipe in force. If it raises, nothing changes."""
         self._changes.submit(lambda: self._put_in_force(successor(self.recipe), what)).result()
 
     def require(self, number: int) -> None:
         """Start to load the PLC's recipe, and hold the station to it. With 0, any recipe will do."""
         with self._lock:
-            self._required, self._failure = number, None
+            self._required = number
+            self._failure = None
             if number:
                 _log.info("The PLC asks for recipe %d", number)
                 self._requests += 1
@@ -64,23 +67,25 @@ class Selection:
             _log.error("Recipe %d cannot be put in force: %s", number, error)
         with self._lock:
             if request == self._requests:
-                self._loading, self._failure = None, failure
+                self._loading = None
+                self._failure = failure
                 self._report()
 
-    def _put_in_force(self, recipe: Loaded, what: str) -> None:
+    def _put_in_force(self, recipe: LoadedRecipe, what: str) -> None:
         self._library.record(recipe, what)
         with self._lock:
-            self.recipe, self._failure = recipe, None
+            self.recipe = recipe
+            self._failure = None
             self._report()
 
     def _report(self) -> None:
         if self._loading:
-            trouble = f"recipe {self._loading} is being loaded for the PLC"
+            fault = f"recipe {self._loading} is being loaded for the PLC"
         elif self._required in (0, self.recipe.number):
-            trouble = None
+            fault = None
         else:
-            trouble = self._failure or (
+            fault = self._failure or (
                 f"the PLC asks for recipe {self._required}, but recipe {self.recipe.number} was chosen at the station: "
                 "switch back, or change the PLC's number"
             )
-        self._troubles.set("recipe", trouble)
+        self._faults.set("recipe", fault)

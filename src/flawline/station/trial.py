@@ -22,7 +22,7 @@ from flawline.recipes.coverage import coverage_faults
 from flawline.recipes.read import RecipeSettings
 from flawline.recipes.recipe import Recipe
 from flawline.recipes.zones import Zone, ZoneLayout
-from flawline.station.library import Loaded
+from flawline.station.library import LoadedRecipe
 from flawline.station.line import Line
 
 _INSPECTING_SECONDS = 20.0
@@ -58,13 +58,15 @@ class Trial:
             self.known_false_rejects += is_good and not passes
 
 
-def try_draft(line: Line, draft: Loaded) -> Trial:
+def try_draft(line: Line, draft: LoadedRecipe) -> Trial:
     """Judge the recent results of a draft's recipe again: from their records, or else from their images."""
     assert isinstance(draft.inspector, Recipe), "a draft is always a recipe file"
-    trial, deadline = Trial(), time.monotonic() + _INSPECTING_SECONDS
-    drafted, settings_of = RecipeSettings.model_validate(draft.document), cache(line.library.settings_of)
+    trial = Trial()
+    deadline = time.monotonic() + _INSPECTING_SECONDS
+    drafted = RecipeSettings.model_validate(draft.document)
+    settings_of = cache(line.library.settings_of)
     for row in line.records.recent(draft.number):
-        same_models = row["model_hash"] == draft.facts["model_hash"]
+        same_models = row["model_hash"] == draft.provenance["model_hash"]
         earlier = settings_of(row["recipe_hash"], row["model_hash"]) if same_models else None
         passes = _passes_by_record(json.loads(row["record"]), earlier, drafted, draft.inspector)
         if passes is None and time.monotonic() < deadline:

@@ -16,7 +16,7 @@ from flawline.models.golden.model import GoldenModel
 from flawline.models.teach import parse_roi, teach
 from flawline.recipes.zones import Zone
 from flawline.server.routes.parts import jpeg
-from flawline.station.library import Loaded
+from flawline.station.library import LoadedRecipe
 from flawline.station.line import Line
 from flawline.station.trial import Trial, try_draft
 
@@ -37,14 +37,15 @@ class Change(Settings):
     limit: list[Limit] | None = None
 
 
-def _golden(recipe: Loaded) -> GoldenModel | None:
+def _golden(recipe: LoadedRecipe) -> GoldenModel | None:
     return next((model for model in recipe.models if isinstance(model, GoldenModel)), None)
 
 
 def recipes_router(line: Line) -> APIRouter:
-    router, teaching = APIRouter(prefix="/api"), threading.Lock()
+    router = APIRouter(prefix="/api")
+    teaching = threading.Lock()
 
-    def changed(in_force: Loaded, change: Change) -> Loaded:
+    def changed(in_force: LoadedRecipe, change: Change) -> LoadedRecipe:
         if change.revision not in (None, in_force.revision):
             raise HTTPException(
                 409,
@@ -88,7 +89,7 @@ def recipes_router(line: Line) -> APIRouter:
     @router.post("/recipe/back")
     def back() -> dict[str, Any]:
         """Undo the last switch or change."""
-        line.selection.change(line.library.before, "back")
+        line.selection.change(line.library.previous, "back")
         return recipe()
 
     @router.post("/recipe/trial")

@@ -15,9 +15,11 @@ class LossAlarm:
     """One entry of the line's warnings: parts are still inspected while it stands."""
 
     def __init__(self, line: Line, who: str) -> None:
-        self._warnings, self._who, self._until = line.warnings, who, 0.0
+        self._warnings = line.warnings
+        self._who = who
+        self._until = 0.0
 
-    def sound(self, loss: str) -> None:
+    def report(self, loss: str) -> None:
         """Log a loss, and raise the alarm for a minute from now."""
         logger.warning("%s", loss)
         self._until = time.monotonic() + _STANDS_SECONDS

@@ -49,7 +49,8 @@ class BaslerCamera:
 
     def __init__(self, settings: BaslerSettings) -> None:
         self._name = f"camera {settings.serial}"
-        self._gige, self._lock = settings.transport == "gige", threading.Lock()
+        self._gige = settings.transport == "gige"
+        self._lock = threading.Lock()
         self._after_gap: Image | None = None
         with self._talking():
             # With its transport named, pylon searches no other: a USB camera causes no network traffic.
@@ -94,7 +95,8 @@ class BaslerCamera:
             ) from error
 
     def next_frame(self, timeout_ms: int = 200) -> Image | None:
-        kept, self._after_gap = self._after_gap, None
+        kept = self._after_gap
+        self._after_gap = None
         if kept is not None:
             return kept
         lost, frame = self._retrieve(timeout_ms)

@@ -25,7 +25,7 @@ _GHOST_EDGE_RATIO = 3.0
 """An outline this many times stronger in the remembered belt than in the frame belongs to something that has left."""
 
 
-def grown(cells: Array, reach: int) -> Array:
+def dilated(cells: Array, reach: int) -> Array:
     """Return the cells, and those within `reach` cells of them."""
     return cv2.dilate(cells.astype(np.uint8), np.ones((2 * reach + 1,) * 2, np.uint8)) > 0
 
@@ -36,11 +36,12 @@ def borders(blob: Array) -> frozenset[str]:
     return frozenset(name for name, edge in edges.items() if edge.any())
 
 
-class Belt:
+class BeltBackground:
     """The empty belt, as its first frame shows it. It follows slow changes of light."""
 
     def __init__(self, frame: Image) -> None:
-        self.shape, self._picture = frame.shape, frame
+        self.shape = frame.shape
+        self._picture = frame
         self._empty = self._latest = _on_grid(frame)
 
     def find_blobs(self, frame: Image) -> list[Array]:
@@ -51,16 +52,16 @@ class Belt:
         # The sharp difference keeps close parts apart, and the averaged one keeps the belt's texture out.
         sharp = _exceeds(change, limit)
         averaged = _exceeds(cv2.blur(change, (_TEXTURE_CELLS,) * 2), limit)
-        clear = ~grown(sharp | averaged, _TEXTURE_CELLS // 2)
+        clear = ~dilated(sharp | averaged, _TEXTURE_CELLS // 2)
         cv2.accumulateWeighted(self._latest, self._empty, _LEARNING_RATE, clear.astype(np.uint8))
-        return _with_fragments(_filled(sharp & grown(averaged, _TEXTURE_CELLS // 2)))
+        return _with_fragments(_filled(sharp & dilated(averaged, _TEXTURE_CELLS // 2)))
 
     def _limit(self) -> float:
         return _STANDS_OUT * max(exposure(self._empty), _MID_GREY if self._picture.dtype == np.uint8 else 0.0)
 
     def is_ghost(self, blob: Array) -> bool:
         """Return whether a blob of the latest frame is bare belt, where something lay that was taken for belt."""
-        outline = grown(blob, 1) & grown(~blob, 1)
+        outline = dilated(blob, 1) & dilated(~blob, 1)
         remembered, present = (
             cv2.morphologyEx(image, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))[outline].sum()
             for image in (self._empty, self._latest)
@@ -69,7 +70,7 @@ class Belt:
 
     def absorb(self, blob: Array, frame: Image) -> None:
         """Take a blob of the latest frame for belt from now on."""
-        cells = grown(blob, _TEXTURE_CELLS // 2)
+        cells = dilated(blob, _TEXTURE_CELLS // 2)
         self._empty[cells] = self._latest[cells]
         self._picture = _pasted(frame, cells, self._picture)
 
@@ -77,7 +78,7 @@ class Belt:
         """Return the frame with belt painted over the `others`, up to halfway to the blob."""
         # The tip of the next part may be too thin to be a blob yet.
         rim = np.pad(np.zeros(np.subtract(blob.shape, 2), bool), 1, constant_values=True)
-        tips = rim & _exceeds(_on_grid(frame) - self._empty, self._limit() / 2) & ~grown(blob, _TEXTURE_CELLS)
+        tips = rim & _exceeds(_on_grid(frame) - self._empty, self._limit() / 2) & ~dilated(blob, _TEXTURE_CELLS)
         to_blob, to_others = (
             cv2.distanceTransform((~cells).astype(np.uint8), cv2.DIST_L2, 3) for cells in (blob, others | tips)
         )
@@ -110,7 +111,7 @@ def _with_fragments(pieces: list[Array]) -> list[Array]:
     blobs: list[Array] = []
     for piece in pieces:
         larger = [] if borders(piece) else [blob for blob in blobs if piece.sum() < FRAGMENT_SHARE * blob.sum()]
-        if beside := [blob for blob in larger if (blob & grown(piece, _TEXTURE_CELLS)).any()]:
+        if beside := [blob for blob in larger if (blob & dilated(piece, _TEXTURE_CELLS)).any()]:
             beside[0] |= piece
         else:
             blobs.append(piece)

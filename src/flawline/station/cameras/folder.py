@@ -68,7 +68,9 @@ def watch_folder(line: Line, settings: FolderSettings, stop: threading.Event) ->
 
 class _Watcher:
     def __init__(self, line: Line, settings: FolderSettings) -> None:
-        self._line, self._settings, self._losses = line, settings, LossAlarm(line, "files")
+        self._line = line
+        self._settings = settings
+        self._losses = LossAlarm(line, "files")
         self._stamps: dict[str, _Stamp] = {}
         self._waiting: list[_Version] = []
         self._in_hand: tuple[_Version, Future[Answer]] | None = None
@@ -79,9 +81,9 @@ class _Watcher:
         try:
             stamps = _stamps(self._settings.path, self._line.settings.data_dir)
         except FlawlineError as error:
-            self._line.troubles["folder"] = str(error)
+            self._line.faults["folder"] = str(error)
             return
-        self._line.troubles.pop("folder", None)
+        self._line.faults.pop("folder", None)
         arrived = self._copy_new(stamps)
         for version in [version for version in self._waiting if not version.gone]:
             if stamps.get(version.file) == version.stamp:
@@ -92,7 +94,8 @@ class _Watcher:
         self._waiting += arrived
 
     def _copy_new(self, stamps: dict[str, _Stamp]) -> list[_Version]:
-        now, room = time.monotonic(), _COPIES_BYTES - sum(len(version.content or b"") for version in self._waiting)
+        now = time.monotonic()
+        room = _COPIES_BYTES - sum(len(version.content or b"") for version in self._waiting)
         arrived = [
             _Version(file, stamp, now, now + self._settings.settle_seconds)
             for file, stamp in stamps.items()
@@ -115,7 +118,8 @@ class _Watcher:
         version.rested |= any(
             newer.file == version.file and newer.stamp.inode != version.stamp.inode for newer in arrived
         )
-        version.gone, version.due = True, 0.0
+        version.gone = True
+        version.due = 0.0
 
     def inspect_until(self, end: float, stop: threading.Event) -> None:
         """Inspect the versions that are due, one at a time, without holding up the look at `end`."""
@@ -164,18 +168,20 @@ class _Watcher:
             if self._line.records.has(key):
                 return None
             if version.gone:
-                self._losses.sound(f"{name} was overwritten or removed before its turn, so parts may have been missed")
+                self._losses.report(f"{name} was overwritten or removed before its turn, so parts may have been missed")
             pixels = decode_image(content, version.file)
         except (FlawlineError, OSError) as error:
             if version.gone:
                 return None
             if time.monotonic() - version.seen < _PATIENCE * self._settings.settle_seconds:
                 raise _NotYet from error
-            content, key = content or str(error), f"{version.file!a} {version.stamp.modified_ns} unreadable"
+            content = content or str(error)
+            key = f"{version.file!a} {version.stamp.modified_ns} unreadable"
             if self._line.records.has(key):
                 return None
         if version.gone and not version.rested:
-            content, pixels = f"{name} was overwritten or removed before it was known to be complete", None
+            content = f"{name} was overwritten or removed before it was known to be complete"
+            pixels = None
         return Submission(content, "folder", name, os.path.splitext(os.path.basename(name))[0], key, pixels=pixels)
 
 

@@ -34,7 +34,8 @@ def belt_shift(before: Array, after: Array, expected: Array | None, leaving: boo
         cv2.resize(cells.astype(np.float32), None, fx=1 / _BLOCK, fy=1 / _BLOCK, interpolation=cv2.INTER_AREA)
         for cells in (before, after)
     )
-    view, origin = np.ones_like(earlier), np.array(earlier.shape[::-1])
+    view = np.ones_like(earlier)
+    origin = np.array(earlier.shape[::-1])
     # Only what both frames can show is compared: parts enter and leave.
     shared = _correlation(earlier, later)
     union = _correlation(earlier, view) + _correlation(view, later) - shared

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from flawline.core.types import Array, Image
-from flawline.station.cameras.belt import FRAGMENT_SHARE, Belt, borders
+from flawline.station.cameras.belt import FRAGMENT_SHARE, BeltBackground, borders
 from flawline.station.cameras.motion import belt_shift, shifted
 
 Sighting = Image | str
@@ -76,14 +76,14 @@ class _Track:
         return borders(self.cells) == borders(self.first_cells) and self.cells.sum() < self.peak_area / 2
 
 
-class Passing:
+class PartTracker:
     """Gives one sighting for each part, at any speed and in any direction. The first frame must show the empty belt.
 
     A part's picture is the frame in which it lies whole and nearest the centre, with other parts painted over.
     """
 
     def __init__(self) -> None:
-        self._belt: Belt | None = None
+        self._belt: BeltBackground | None = None
         self._tracks: list[_Track] = []
         self._speed: Array | None = None
         """The belt's, in cells a frame."""
@@ -95,14 +95,15 @@ class Passing:
         self._due: list[_View] = []
         self._doubts: list[str] = []
 
-    def see(self, frame: Image, elapsed: int = 1) -> list[Sighting]:
+    def update(self, frame: Image, elapsed: int = 1) -> list[Sighting]:
         """Return the parts that have now passed the centre, stopped, or left, in the order of their passing.
 
         `elapsed` is the number of frame intervals since the last frame: more than 1 if frames were lost.
         """
         if self._belt is None or self._belt.shape != frame.shape:
             unfinished = self.finish()
-            self._belt, self._speed = Belt(frame), None
+            self._belt = BeltBackground(frame)
+            self._speed = None
             return unfinished
         self._frames += 1
         blobs = self._belt.find_blobs(frame)
@@ -144,7 +145,8 @@ class Passing:
             elif children[number] > 1 and self._is_leaving(track):
                 self._report(track)  # The border has cut it into pieces.
             elif children[number] > 1 and not track.reported:
-                track.best, track.whole_area = None, 0  # It was several parts, and each needs a picture of its own.
+                track.best = None
+                track.whole_area = 0
         return [
             self._continued([self._tracks[number] for number in numbers], blob)
             for numbers, blob in zip(parents, blobs, strict=True)
@@ -175,7 +177,7 @@ class Passing:
             return replace(parts[0], cells=blob, whole_area=known_area)
         return replace(unnamed, tangled=True)
 
-    def _becomes_belt(self, belt: Belt, track: _Track, frame: Image) -> bool:
+    def _becomes_belt(self, belt: BeltBackground, track: _Track, frame: Image) -> bool:
         if track.age > _FIXTURE_FRAMES and not track.has_moved:
             self._has_fixtures = True
             self._end(track)
@@ -188,7 +190,8 @@ class Passing:
 
     def _follow(self, track: _Track, frame: Image, covered: Array) -> None:
         area = int(track.cells.sum())
-        track.age, track.peak_area = track.age + 1, max(track.peak_area, area)
+        track.age = track.age + 1
+        track.peak_area = max(track.peak_area, area)
         if track.reported or area < _LEAST_PART_CELLS:
             return
         if track.age == 2 and self._came_from_nowhere(track):
@@ -228,7 +231,8 @@ class Passing:
             self._doubts.append(_TANGLED)
         elif track.best:
             self._due.append(track.best)
-        track.best, track.reported = None, True
+        track.best = None
+        track.reported = True
 
     def _end(self, track: _Track) -> None:
         if track.best:
@@ -238,7 +242,9 @@ class Passing:
 
     def _sightings(self) -> list[Sighting]:
         views = sorted(self._due, key=lambda view: (view.number, -_from_centre(view.blob) @ self._heading))
-        doubts, self._due, self._doubts = self._doubts, [], []
+        doubts = self._doubts
+        self._due = []
+        self._doubts = []
         pictures = [self._belt.isolate(view.frame, view.blob, view.others) for view in views] if self._belt else []
         return [*pictures, *doubts]
 

@@ -11,7 +11,7 @@ import cv2
 from flawline.core.errors import FlawlineError
 from flawline.core.types import Image
 from flawline.station.cameras.camera import FrameLost
-from flawline.station.cameras.fresh import FreshFrames
+from flawline.station.cameras.live_stream import FrameDispatcher
 
 _TIMEOUT_SECONDS = 5
 _MOST_FAILED_READS = 1000
@@ -43,8 +43,9 @@ class VideoCamera:
                 self._name, "cannot be opened as a video or a camera", "Check the path, cable or address"
             )
         self._lock = threading.Lock()
-        self._frames, self._frames_read = self._decode(), 0
-        self._fresh = FreshFrames(self._name)
+        self._frames = self._decode()
+        self._frames_read = 0
+        self._fresh = FrameDispatcher(self._name)
 
     def _decode(self) -> Iterator[Image | None]:
         """Yield each frame, and None for one that is damaged or is built on a damaged one."""
@@ -101,7 +102,8 @@ class VideoCamera:
         """A live stream is read all the time, or its buffers would hand a trigger the part before."""
         if not self.live:
             return time.sleep(0.1)
-        began, worked = time.monotonic(), time.thread_time()
+        began = time.monotonic()
+        worked = time.thread_time()
         try:
             frame = self.next_frame()
         except FrameLost:

@@ -58,13 +58,15 @@ class Handshake:
     """Turns the PLC's signals into parts on the line, and their results into signals. One thread at a time calls it."""
 
     def __init__(self, line: Line, deadline_seconds: float) -> None:
-        self._line, self._deadline_seconds = line, deadline_seconds
+        self._line = line
+        self._deadline_seconds = deadline_seconds
         remembered = line.database.recall(_MEMORY_KEY)
         self._memory = _Memory(**json.loads(remembered or "{}"))
         self._stored = remembered
         self._trigger: bool | None = None
         """None until the PLC writes it."""
-        self._result_ack, self._part_id = False, 0
+        self._result_ack = False
+        self._part_id = 0
         self._plc_may_be_behind = remembered is not None
         """The station has restarted, and the PLC has not read Ready since."""
         self._part: Submission | None = None
@@ -90,7 +92,8 @@ class Handshake:
             self._part_id = part_id
         if result_ack is not None:
             if result_ack and not self._result_ack and self._result.verdict:
-                self._result, self._memory.acknowledged = Result(), True
+                self._result = Result()
+                self._memory.acknowledged = True
             self._result_ack = result_ack
         if recipe is not None and recipe != self._memory.recipe:
             self._memory.recipe = recipe
@@ -130,8 +133,8 @@ class Handshake:
             return "the trigger was raised before the station restarted, and its part may be gone"
         if self._part is not None or self._result.verdict:
             return "overrun: the trigger came before the last result was taken"
-        if troubles := self._line.not_ready():
-            return f"the station was not ready: {'; '.join(troubles)}"
+        if faults := self._line.not_ready():
+            return f"the station was not ready: {'; '.join(faults)}"
         return None
 
     def _start_part(self) -> None:
@@ -142,13 +145,15 @@ class Handshake:
         deadline = time.monotonic() + self._deadline_seconds
         self._part = Submission(image, "plc", part_id=str(self._part_id), deadline=deadline, recipe=recipe)
         self._result = Result()
-        self._memory.held_part_id, self._memory.acknowledged = self._part_id, False
+        self._memory.held_part_id = self._part_id
+        self._memory.acknowledged = False
         self._line.submit(self._part)
 
     def _collect(self) -> None:
         """End Busy if the part is answered or its deadline has passed."""
         if (part := self._part) is not None and (part.answer.done() or time.monotonic() > part.deadline):
-            self._result, self._part = _result_of(part), None
+            self._result = _result_of(part)
+            self._part = None
 
     def _store_memory(self) -> None:
         if (text := json.dumps(asdict(self._memory))) == self._stored:
@@ -167,7 +172,8 @@ def _result_of(part: Submission) -> Result:
     if not part.answer.done():
         return Result(VERDICT_CODES["error"], part_id=part_id)
     answer = part.answer.result()
-    defects, located = answer["defects"], answer["parts"]
+    defects = answer["defects"]
+    located = answer["parts"]
     labels = part.recipe.inspector.labels if part.recipe else ()
     if defects and defects[0]["label"] in labels:
         defect_code = 1 + labels.index(defects[0]["label"])

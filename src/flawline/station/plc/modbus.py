@@ -37,11 +37,12 @@ def _output_registers(outputs: Outputs) -> list[int]:
     ]
 
 
-class Plc:
+class ModbusServer:
     """Every request is served on one event loop, so the PLC never reads half of a change."""
 
     def __init__(self, line: Line, settings: PlcSettings) -> None:
-        self._settings, self._handshake = settings, Handshake(line, settings.deadline_ms / 1000)
+        self._settings = settings
+        self._handshake = Handshake(line, settings.deadline_ms / 1000)
         self._inputs = [0] * INPUTS
         self._inputs[RECIPE] = self._handshake.required_recipe
 

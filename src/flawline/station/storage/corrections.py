@@ -6,16 +6,18 @@ from pathlib import Path
 from flawline.core.defects import Defects
 from flawline.core.sample import Sample
 from flawline.datasets.export import export
-from flawline.station.storage.images import ImageKeeper
+from flawline.station.storage.images import ImageStore
 from flawline.station.storage.records import Records
 
 
-def zip_corrections(records: Records, images: ImageKeeper, scratch: Path) -> Path:
+def zip_corrections(records: Records, images: ImageStore, scratch: Path) -> Path:
     """Return a zip, made in `scratch`, of COCO labels and images. Bad parts with no box lie in bad/, unlisted."""
-    samples, folder = [], scratch / "corrections"
+    samples = []
+    folder = scratch / "corrections"
     unplaced = []
     for answer in records.corrected():
-        path, rows = images.path(answer["id"]), answer["correction"]["defects"]
+        path = images.path(answer["id"])
+        rows = answer["correction"]["defects"]
         if rows or answer["correction"]["verdict"] == "ok":
             defects = Defects([row["box"] for row in rows], [row["label"] for row in rows])
             samples.append(

@@ -60,11 +60,13 @@ class Database:
     """
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.path = folder, folder / "station.sqlite"
+        self.folder = folder
+        self.path = folder / "station.sqlite"
         self.image_folder = folder / "images"
         self.warning: str | None = None
         """An alarm about the records, under which new results can still be stored."""
-        self._lock, self._readers = threading.Lock(), threading.local()
+        self._lock = threading.Lock()
+        self._readers = threading.local()
         try:
             with ExitStack() as opened:
                 folder.mkdir(parents=True, exist_ok=True)
@@ -105,7 +107,7 @@ class Database:
             _log.info("%s went from format %d to %d; the old one is %s", self.path, version, schema.VERSION, copy.name)
 
     def _last_image_id(self) -> int:
-        """Return the highest result's id that has an image on the disk, or 0. `ImageKeeper` names the files."""
+        """Return the highest result's id that has an image on the disk, or 0. `ImageStore` names the files."""
         thousands = [folder for folder in self.image_folder.glob("*/") if folder.name.isdecimal()]
         for folder in sorted(thousands, key=lambda folder: int(folder.name), reverse=True):
             ids = [int(file.stem) for file in folder.iterdir() if file.stem.isdecimal()]

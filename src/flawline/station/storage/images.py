@@ -37,12 +37,15 @@ _UNDELETED_ALARM = 0.1
 """The share of the budget that such files may take before it is an alarm. A few that are being viewed take less."""
 
 
-class ImageKeeper:
+class ImageStore:
     """Images are written by a thread of their own, after their parts are answered. An upload keeps its own bytes."""
 
     def __init__(self, database: Database, budget_bytes: float, ok_images: int) -> None:
-        self._database, self._budget, self._ok_images = database, budget_bytes, ok_images
-        self._folder, self._lock = database.image_folder, threading.Lock()
+        self._database = database
+        self._budget = budget_bytes
+        self._ok_images = ok_images
+        self._folder = database.image_folder
+        self._lock = threading.Lock()
         self._bytes = database.rows("SELECT total(bytes) FROM images")[0][0]
         self._pending: dict[int, bytes | Image] = {}
         self._queue: queue.Queue[tuple[int, str] | None] = queue.Queue(_WAITING)
@@ -51,7 +54,7 @@ class ImageKeeper:
         self._thread.start()
 
     @property
-    def trouble(self) -> str | None:
+    def alarm(self) -> str | None:
         """What is wrong with the stored images or their records, as an alarm."""
         return "; ".join(filter(None, [self._failure, self._database.warning])) or None
 
@@ -98,7 +101,8 @@ class ImageKeeper:
 
     def _unused_name(self, number: int, suffix: str) -> str:
         """Whatever lies in the folder is evidence of some part, even if the records do not know it."""
-        name, copies = f"{number // 1000}/{number}{suffix}", 1
+        name = f"{number // 1000}/{number}{suffix}"
+        copies = 1
         while (self._folder / name).exists():
             copies += 1
             name = f"{number // 1000}/{number}-{copies}{suffix}"

@@ -18,8 +18,8 @@ from flawline.station.storage.database import Database
 
 RECENT = 1000
 """Yield, Pareto, trend and trials look at this many of the latest results."""
-FACTS = ("id", "time", "part_id", "source", "recipe", "recipe_hash", "model_hash")
-_COLUMNS = f"{', '.join(FACTS)}, answer, correction"
+PROVENANCE = ("id", "time", "part_id", "source", "recipe", "recipe_hash", "model_hash")
+_COLUMNS = f"{', '.join(PROVENANCE)}, answer, correction"
 _LAST = 2**63 - 1
 
 
@@ -29,7 +29,7 @@ def now() -> str:
 
 def _answer(row: sqlite3.Row) -> dict[str, Any]:
     correction = {"correction": json.loads(row["correction"])} if row["correction"] else {}
-    return {**{name: row[name] for name in FACTS}, **json.loads(row["answer"]), **correction}
+    return {**{name: row[name] for name in PROVENANCE}, **json.loads(row["answer"]), **correction}
 
 
 def _defects(rows: list[dict[str, Any]]) -> Defects:
@@ -43,8 +43,9 @@ class Records:
         self._database = database
 
     def add(self, result: Inspection, source_key: str | None = None, **facts: Any) -> dict[str, Any]:
-        """Commit a result with its `FACTS`, and return it as it is answered."""
-        answer, facts = result.to_dict() | {"size": result.size}, {"time": now(), **facts}
+        """Commit a result with its `PROVENANCE`, and return it as it is answered."""
+        answer = result.to_dict() | {"size": result.size}
+        facts = {"time": now(), **facts}
         texts = {"answer": json.dumps(answer), "record": json.dumps(to_record(result))}
         values = facts | texts | {"source_key": source_key, "verdict": result.verdict}
         with self._database.writing() as writer:
@@ -101,18 +102,19 @@ class Records:
         return self._answers("correction IS NOT NULL")
 
     def csv(self) -> Iterator[str]:
-        yield csv_header(*FACTS, "corrected_to")
+        yield csv_header(*PROVENANCE, "corrected_to")
         last = 0
         while answers := self.after(last, 500):
             last = answers[-1]["id"]
             for answer in answers:
                 corrected_to = answer.get("correction", {}).get("verdict")
-                yield "".join(csv_lines(answer, *(answer[name] for name in FACTS), corrected_to))
+                yield "".join(csv_lines(answer, *(answer[name] for name in PROVENANCE), corrected_to))
 
     def summary(self) -> dict[str, Any]:
         """Return the recent verdicts' counts, their rejects by class, and their yield in twenty steps."""
         rows = self._database.rows("SELECT id, verdict FROM results ORDER BY id DESC LIMIT ?", RECENT)[::-1]
-        verdicts, step = [row["verdict"] for row in rows], max(5, -(-len(rows) // 20))
+        verdicts = [row["verdict"] for row in rows]
+        step = max(5, -(-len(rows) // 20))
         classes = Counter(
             defect["label"]
             for (answer,) in self._database.rows(

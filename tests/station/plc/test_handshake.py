@@ -65,7 +65,7 @@ def start(plate_file, scenes, tmp_path, monkeypatch):
     """Start a cell on a data folder. Each model is read only once, so that a restart is quick."""
     shutil.copy(plate_file, tmp_path / "m.flaw")
     (lax := tmp_path / "lax.toml").write_text("models = ['m.flaw']\n[[limit]]\nmax_count = 1")
-    for name in ("load", "_warmed"):
+    for name in ("load", "_load_and_warm_up"):
         monkeypatch.setattr(library, name, functools.cache(getattr(library, name)))
 
     def started(folder=tmp_path / "data"):

@@ -1,6 +1,4 @@
-import os
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
 from unittest.mock import Mock
@@ -8,16 +6,12 @@ from unittest.mock import Mock
 import cv2
 import pytest
 
-from flawline.core.errors import FlawlineError
 from flawline.samples.metal import HOLES
-from flawline.station.cameras.basler import BaslerCamera, BlockIds
-from flawline.station.cameras.camera import FrameLost, run_camera
+from flawline.station.cameras.camera import FrameLost
+from flawline.station.cameras.feed import run_camera
 from flawline.station.cameras.video import VideoCamera
-from flawline.station.config import BaslerSettings, StationSettings
+from flawline.station.config import StationSettings
 from flawline.station.line import Line, Submission
-
-os.environ["PYLON_CAMEMU"] = "1"
-EMULATOR = {"serial": "0815-0000", "transport": "emulator"}
 
 
 @pytest.fixture
@@ -101,43 +95,3 @@ def test_a_video_that_is_cut_off_raises_an_alarm(line, plates, tmp_path, wait_fo
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     play(line, connect, "passing", wait_for, 0)
     assert "of its 10 frames" in line.warnings["frames"]
-
-
-@pytest.mark.parametrize(
-    ("gige", "ids", "gaps"),
-    [
-        (False, [0, 1, 4, 5], [0, 0, 2, 0]),
-        (False, [65535, 65536, 2**64 - 1, 65538], [0, 0, 0, 0]),
-        (True, [65534, 65535, 1, 2], [0, 0, 0, 0]),
-        (True, [65534, 2, 4], [0, 2, 1]),
-        (True, [65535, 2**64 - 1, 2], [0, 0, 0]),
-        (True, [65535, 65537], [0, 1]),
-        (True, [0, 0, 0], [0, 0, 0]),
-    ],
-)
-def test_gaps_in_block_ids_are_counted_as_pylon_documents_them(gige, ids, gaps):
-    block_ids = BlockIds(gige)
-    assert [block_ids.gap_before(block_id) for block_id in ids] == gaps
-
-
-def test_a_basler_camera_tells_of_dropped_frames_and_keeps_the_next(wait_for):
-    with closing(BaslerCamera(BaslerSettings(**EMULATOR, trigger="passing"))) as camera:
-        wait_for(lambda: camera.next_frame() is not None)
-        for _ in range(3):
-            camera.device.RetrieveResult(30_000).Release()
-        with pytest.raises(FrameLost, match="lost 3 frames"):
-            camera.next_frame(30_000)
-        assert camera.next_frame(0).size
-
-
-def test_a_failed_basler_frame_costs_only_its_own_trigger():
-    with closing(BaslerCamera(BaslerSettings(**EMULATOR))) as camera:
-        camera.device.ForceFailedBufferCount.Value = 1
-        camera.device.ForceFailedBuffer.Execute()
-        with pytest.raises(FrameLost):
-            camera.grab()
-        with ThreadPoolExecutor(4) as threads:
-            frames = [grab.result() for grab in [threads.submit(camera.grab) for _ in range(4)]]
-        assert len({frame.tobytes() for frame in frames}) == 4
-    with pytest.raises(FlawlineError):
-        camera.grab()

@@ -1,8 +1,11 @@
+import time
+
 import cv2
 import numpy as np
 import pytest
 
-from flawline.station.cameras.passing import Passing
+from flawline.samples.metal import HOLES
+from flawline.station.cameras.passing import PartTracker
 
 BELT, HEIGHT, WIDTH = 60, 240, 320
 FORK = np.array([(-40, -30), (40, -30), (40, -12), (-10, -12), (-10, 12), (40, 12), (40, 30), (-40, 30)])
@@ -35,8 +38,8 @@ def row(step, pitch, count, degrees=0, outline=FORK):
 
 def parts_in(frames):
     """The number of the one whole part in each picture, or "error"."""
-    passing = Passing()
-    sightings = [sighting for frame in frames for sighting in passing.see(frame)] + passing.finish()
+    passing = PartTracker()
+    sightings = [sighting for frame in frames for sighting in passing.update(frame)] + passing.finish()
     return ["error" if isinstance(sighting, str) else number_in(sighting) for sighting in sightings]
 
 
@@ -99,3 +102,23 @@ def test_a_hand_that_reaches_in_is_no_part():
 def test_a_part_in_the_first_frame_is_told_of_and_the_later_ones_are_inspected():
     found = parts_in([frame_of([(160, 120)]), frame_of([]), *row(20, 120, 2)])
     assert found == ["error", 0, 1]
+
+
+def test_a_video_gives_one_verdict_for_each_part_and_none_for_the_empty_belt(station, plates, tmp_path):
+    belt = np.full((480, 3600), 220, np.uint8)
+    for x, holes in ((900, HOLES), (1300, HOLES[:2]), (2400, HOLES)):
+        belt[:, x - 200 : x + 200] = plates((200, 240, x), holes=holes, size=(400, 480))
+    writer = cv2.VideoWriter(str(tmp_path / "belt.avi"), cv2.VideoWriter.fourcc(*"FFV1"), 25, (640, 480), False)
+    for start in range(0, 2960, 40):
+        writer.write(np.ascontiguousarray(belt[:, start : start + 640]))
+    writer.release()
+    server = station("[video]\nsource = 'belt.avi'")
+    server.wait_for_results(3)
+    time.sleep(1)
+    assert [result["verdict"] for result in server.results()] == ["ok", "ng", "ok"]
+
+
+def test_a_part_that_stops_is_reported_once(plates):
+    passing, places = PartTracker(), [-200, -100, 0, 100, 200, *[280] * 20, 380, 480, 580, 680, 900]
+    reported = [number for number, x in enumerate(places) if passing.update(plates((x, 240, 0), seed=number))]
+    assert len(reported) == 1 and reported[0] < 20 and passing.finish() == []

@@ -23,9 +23,9 @@ def look(page, name):
 
 
 def test_signing_in_the_live_view_and_losing_the_station(station, page, files):
-    own = station("token = 'sixteen-characters'")
-    assert own.inspect(files[0]).status_code == 401
-    page.goto(str(own.base_url))
+    server = station("token = 'sixteen-characters'")
+    assert server.inspect(files[0]).status_code == 401
+    page.goto(str(server.base_url))
     page.fill("#token", "sixteen-characters")
     page.click("#login button")
     expect(page.locator("#verdict")).to_have_text("WAITING")
@@ -35,16 +35,16 @@ def test_signing_in_the_live_view_and_losing_the_station(station, page, files):
     expect(page.locator("#yield")).to_have_text("50.0%")
     expect(page.locator("#pareto")).to_have_text("missing material: 1")
     expect(page.locator("#live-image")).to_have_js_property("naturalWidth", 640)
-    own.stop()
+    server.stop()
     expect(page.locator("#verdict")).to_have_text("OFFLINE")
 
 
 def test_history_filters_zooms_and_takes_corrections(station, page, files):
-    own = station()
-    own.inspect(files[1], part_id="<img src=x onerror=alert(1)>")
+    server = station()
+    server.inspect(files[1], part_id="<img src=x onerror=alert(1)>")
     for _ in range(26):
-        own.inspect(files[0])
-    page.goto(f"{own.base_url}/#history")
+        server.inspect(files[0])
+    page.goto(f"{server.base_url}/#history")
     page.click("#older")
     expect(page.locator("#cards button")).to_have_count(27)
     look(page, "history")
@@ -58,7 +58,9 @@ def test_history_filters_zooms_and_takes_corrections(station, page, files):
     look(page, "detail")
     page.click("#mark-ng")
     expect(page.locator("#cards")).to_contain_text("corrected to ng")
-    assert own.get("/api/results/1").json()["correction"]["defects"] == [{"label": "scratch", "box": [64, 48, 128, 96]}]
+    assert server.get("/api/results/1").json()["correction"]["defects"] == [
+        {"label": "scratch", "box": [64, 48, 128, 96]}
+    ]
     page.click("#cards button")
     page.click("#mark-ok")
     expect(page.locator("#cards")).to_contain_text("corrected to ok")
@@ -68,13 +70,13 @@ def test_history_filters_zooms_and_takes_corrections(station, page, files):
 
 
 def test_limits_are_tried_before_they_hold_zones_are_drawn_and_both_are_undone(station, page, files):
-    own = station()
+    server = station()
 
     def verdict():
-        return own.inspect(files[1]).json()["verdict"]
+        return server.inspect(files[1]).json()["verdict"]
 
     assert verdict() == "ng"
-    page.goto(f"{own.base_url}/#recipe")
+    page.goto(f"{server.base_url}/#recipe")
     expect(page.locator("#min-score")).to_have_value("0.5")
     page.fill("#limit-length", "10")
     page.click("#add-limit")
@@ -93,9 +95,9 @@ def test_limits_are_tried_before_they_hold_zones_are_drawn_and_both_are_undone(s
 
 
 def test_a_new_part_is_taught_from_an_upload_and_a_capture_and_switched_to(station, page, files):
-    own = station()
-    assert own.inspect(files[2]).json()["verdict"] == "ng"
-    page.goto(f"{own.base_url}/#teach")
+    server = station()
+    assert server.inspect(files[2]).json()["verdict"] == "ng"
+    page.goto(f"{server.base_url}/#teach")
     page.set_input_files("#teach-files", files[2])
     drag(page, "#roi-board", 0.25, 0.15, 0.8, 0.85)
     page.click("#capture")
@@ -108,7 +110,7 @@ def test_a_new_part_is_taught_from_an_upload_and_a_capture_and_switched_to(stati
         "from 2 of 2 images. The model compares all of the marked region"
     )
     look(page, "teach")
-    assert own.inspect(files[2]).json()["verdict"] == "ok"
+    assert server.inspect(files[2]).json()["verdict"] == "ok"
     page.click("nav >> text=Recipe")
     expect(page.locator("#recipes")).to_have_value("2")
     page.select_option("#recipes", "1")
@@ -117,10 +119,10 @@ def test_a_new_part_is_taught_from_an_upload_and_a_capture_and_switched_to(stati
 
 
 def test_the_demo_runs_a_conveyor(station, page, tmp_path):
-    own = station(words=["demo", tmp_path / "demo", "--serve"])
-    page.goto(str(own.base_url))
+    server = station(words=["demo", tmp_path / "demo", "--serve"])
+    page.goto(str(server.base_url))
     expect(page.locator("#verdict")).to_have_text("NG")
-    assert own.results()[0]["source"] == "conveyor"
+    assert server.results()[0]["source"] == "conveyor"
 
 
 def test_a_green_verdict_goes_when_the_next_file_is_refused(station, page, files, tmp_path):

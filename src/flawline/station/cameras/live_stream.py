@@ -27,7 +27,7 @@ class _Trigger:
     frame: Future[Image] = field(default_factory=Future)
 
 
-class FreshFrames:
+class FrameDispatcher:
     """One thread offers every frame of a stream, and any thread takes one.
 
     Only a frame that had to be waited for shows that the buffers are empty. The decoder may know that a frame is
@@ -35,7 +35,8 @@ class FreshFrames:
     """
 
     def __init__(self, name: str) -> None:
-        self._name, self._lock = name, threading.Lock()
+        self._name = name
+        self._lock = threading.Lock()
         self._triggers: list[_Trigger] = []
         self._checksums: deque[int] = deque(maxlen=_REMEMBERED_FRAMES)
         self._repeats = 0
@@ -67,7 +68,8 @@ class FreshFrames:
         `stream_seconds` is its time stamp. Reading it took `read_seconds`, of which `decode_seconds` were work.
         A `predicted` frame is one that is coded as a change to others.
         """
-        interval, self._stream_seconds = stream_seconds - self._stream_seconds, stream_seconds
+        interval = stream_seconds - self._stream_seconds
+        self._stream_seconds = stream_seconds
         idled = read_seconds - decode_seconds >= _LEAST_IDLE_SHARE * read_seconds
         if self._is_repeat(frame, predicted) or not idled or read_seconds < _LEAST_PACE * interval:
             return

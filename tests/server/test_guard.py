@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from starlette.exceptions import HTTPException
 
-from flawline.server.guard import Guard
+from flawline.server.guard import RequestGuard
 from flawline.station.config import StationSettings
 
 STALL_SECONDS = 0.5
@@ -22,7 +22,7 @@ def upload(chunks, pause_seconds):
             received.append(len((await receive())["body"]))
 
     scope = {"type": "http", "method": "POST", "path": "/api/inspect", "headers": [(b"host", b"localhost")]}
-    asyncio.run(Guard(application, StationSettings(timeout_seconds=STALL_SECONDS))(scope, receive, None))
+    asyncio.run(RequestGuard(application, StationSettings(timeout_seconds=STALL_SECONDS))(scope, receive, None))
     return sum(received)
 
 

@@ -11,23 +11,23 @@ from flawline import FlawlineError
 from flawline.core.decide import not_inspected
 from flawline.station.storage import schema
 from flawline.station.storage.database import Database
-from flawline.station.storage.images import ImageKeeper
+from flawline.station.storage.images import ImageStore
 from flawline.station.storage.records import Records
 
-FORMAT_1 = Path(__file__).parents[1] / "fixtures/format1"
-FACTS = {"part_id": None, "source": "test", "recipe": 1, "recipe_hash": "", "model_hash": ""}
+FORMAT_1 = Path(__file__).parents[2] / "fixtures/format1"
+PROVENANCE = {"part_id": None, "source": "test", "recipe": 1, "recipe_hash": "", "model_hash": ""}
 PAGE = 4096
 
 
 def store(database, images, verdict="ng", reason="", **limits):
-    """Record a part for each image, and return the keeper once it has written them."""
-    keeper = ImageKeeper(database, **{"budget_bytes": 1e9, "ok_images": 200} | limits)
-    with closing(keeper):
+    """Record a part for each image, and return the image_store once it has written them."""
+    image_store = ImageStore(database, **{"budget_bytes": 1e9, "ok_images": 200} | limits)
+    with closing(image_store):
         for image in images:
-            number = Records(database).add(not_inspected(reason), **FACTS)["id"]
-            keeper.hold(number, image)
-            keeper.keep(number, verdict)
-    return keeper
+            number = Records(database).add(not_inspected(reason), **PROVENANCE)["id"]
+            image_store.hold(number, image)
+            image_store.keep(number, verdict)
+    return image_store
 
 
 def stored_images(folder):
@@ -124,7 +124,7 @@ def test_an_older_copy_raises_an_alarm_and_gives_no_id_twice(old, tmp_path):
     (tmp_path / "images/1").mkdir()
     (tmp_path / "images/1/1004.bin").write_bytes(b"later")
     with closing(Database(tmp_path)) as database:
-        assert "has lost results 4 to 1004" in store(database, [b"new"]).trouble
+        assert "has lost results 4 to 1004" in store(database, [b"new"]).alarm
     assert stored_images(tmp_path) == stored_images(FORMAT_1) | {"1004.bin": b"later", "1005.bin": b"new"}
     with closing(Database(tmp_path)) as database:
         assert database.warning is None
@@ -138,17 +138,17 @@ def test_an_older_copy_raises_an_alarm_and_gives_no_id_twice(old, tmp_path):
 def test_nothing_counts_as_stored_once_the_open_database_is_taken_away(database, harm):
     harm(database.path)
     with pytest.raises(sqlite3.DatabaseError, match=r"station\.sqlite"):
-        Records(database).add(not_inspected(""), **FACTS)
+        Records(database).add(not_inspected(""), **PROVENANCE)
 
 
 def test_damage_that_a_query_meets_is_an_alarm(database):
-    keeper = store(database, [b"a"])
+    image_store = store(database, [b"a"])
     execute(database.path, "PRAGMA wal_checkpoint(TRUNCATE)")
     whole = database.path.read_bytes()
     database.path.write_bytes(whole[:PAGE].ljust(len(whole), b"\0"))
     with pytest.raises(sqlite3.DatabaseError):
         Records(database).page(1)
-    assert "station.sqlite is damaged" in keeper.trouble
+    assert "station.sqlite is damaged" in image_store.alarm
 
 
 def test_an_image_never_takes_the_place_of_another_file(database, tmp_path):
@@ -179,7 +179,7 @@ def open_elsewhere(monkeypatch):
 @pytest.mark.parametrize("limits", [{"verdict": "ok", "ok_images": 20}, {"verdict": "ng", "budget_bytes": 20}])
 def test_an_image_that_is_open_elsewhere_stops_no_saving_and_goes_later(database, tmp_path, open_elsewhere, limits):
     open_elsewhere.add("1.bin")
-    assert store(database, [b"x"] * 24, **limits).trouble is None
+    assert store(database, [b"x"] * 24, **limits).alarm is None
     assert {int(file.stem) for file in tmp_path.glob("images/*/*")} == {1, *range(5, 25)}
     open_elsewhere.clear()
     store(database, [b"x"], **limits)
@@ -188,16 +188,16 @@ def test_an_image_that_is_open_elsewhere_stops_no_saving_and_goes_later(database
 
 def test_many_images_that_cannot_be_deleted_are_an_alarm_and_hold_up_no_others(database, tmp_path, open_elsewhere):
     open_elsewhere.update(f"{number}.bin" for number in range(1, 13))
-    assert "cannot be deleted" in store(database, [b"x"] * 13, budget_bytes=1).trouble
+    assert "cannot be deleted" in store(database, [b"x"] * 13, budget_bytes=1).alarm
     open_elsewhere.remove("12.bin")
     store(database, [b"x"] * 2, budget_bytes=1)
     assert {int(file.stem) for file in tmp_path.glob("images/*/*")} == {*range(1, 12), 15}
 
 
 def test_an_image_that_is_open_elsewhere_can_be_corrected(database, open_elsewhere):
-    keeper = store(database, [b"x"])
+    image_store = store(database, [b"x"])
     open_elsewhere.add("1.bin")
-    keeper.correct(1, {"verdict": "ok"})
+    image_store.correct(1, {"verdict": "ok"})
     assert Records(database).get(1)["correction"] == {"verdict": "ok"}
 
 
@@ -218,3 +218,10 @@ def test_random_bytes_give_a_refusal_or_a_database_and_no_crash(tmp_path):
                 assert len(database.rows("SELECT id FROM results")) == 3
         except FlawlineError as error:
             assert error.subject.endswith("station.sqlite")
+
+
+def test_a_newer_database_is_refused(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "station.sqlite")) as newer:
+        newer.execute("PRAGMA user_version = 99")
+    with pytest.raises(FlawlineError, match="schema 99"):
+        Database(tmp_path)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from flawline.core.errors import FlawlineError
-from flawline.station.cameras.fresh import FreshFrames
+from flawline.station.cameras.live_stream import FrameDispatcher
 from flawline.station.cameras.video import VideoCamera
 
 SDP = b"v=0\r\ns=camera\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\na=control:video\r\n"
@@ -91,7 +91,7 @@ def test_a_trigger_gets_no_frame_from_before_it_and_none_from_a_frozen_stream():
 
 
 def test_an_encoder_may_repeat_a_still_scene_between_key_frames():
-    fresh, still, taken = FreshFrames("camera"), np.eye(4, dtype=np.uint8), []
+    fresh, still, taken = FrameDispatcher("camera"), np.eye(4, dtype=np.uint8), []
     (trigger := threading.Thread(target=lambda: taken.append(fresh.take(60)))).start()
     for number in itertools.count():
         fresh.offer(still, stream_seconds=number / 25, read_seconds=0.04, decode_seconds=0.001, predicted=number > 0)

@@ -80,5 +80,30 @@ def test_the_stations_own_images_are_no_parts(watch, files, tmp_path, wait_for, 
 
 
 def test_the_folder_of_stored_images_cannot_be_watched(watch):
-    with pytest.raises(FlawlineError, match="stores its own images"):
+    with pytest.raises(FlawlineError, match="stores its server images"):
         watch(path="data/images")
+
+
+def test_a_folders_files_are_each_inspected_once_when_whole_and_again_when_overwritten(station, files, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    good, bad = (file.read_bytes() for file in files[:2])
+    server = station("[folder]\npath = 'in'\nsettle_seconds = 0.2")
+    with (folder / "a.png").open("wb", buffering=0) as slow:
+        slow.write(good[:9000])
+        time.sleep(1)
+        slow.write(good[9000:])
+    server.wait_for_results(1)
+    (folder / "a.png").write_bytes(bad)
+    server.wait_for_results(2)
+    server.kill()
+    (folder / "b.png").write_bytes(good)
+    (folder / "c.png").write_bytes(good[:9000])
+    server.start()
+    assert [(result["part_id"], result["verdict"]) for result in server.wait_for_results(4)] == [
+        ("a", "ok"),
+        ("a", "ng"),
+        ("b", "ok"),
+        ("c", "error"),
+    ]
+    folder.rename(tmp_path / "gone")
+    server.wait_for(lambda: server.get("/ready").status_code == 503)

@@ -1,0 +1,136 @@
+"""Keeping a camera connected, and turning its frames into parts for each kind of trigger."""
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from contextlib import closing
+from functools import partial
+
+from flawline.core.errors import FlawlineError
+from flawline.core.types import Image
+from flawline.station.cameras.alarm import LossAlarm
+from flawline.station.cameras.camera import FROZEN_FRAMES, Camera, FrameLost, checksum
+from flawline.station.cameras.passing import PartTracker, Sighting
+from flawline.station.line import Answer, Line, Submission
+
+_RETRY_SECONDS = 1.0
+_BRIDGED_FRAMES = 2
+"""A passing part is still seen when no more than this many frames in a row are lost."""
+_MOST_ERRORS = 1000
+"""One loss is recorded as at most this many parts, in case a camera's counter has jumped."""
+_FROZEN = "the camera is frozen: it repeats its last picture bit for bit. Restart the camera"
+
+
+def run_camera(line: Line, connect: Callable[[], Camera], trigger: str, source: str, stop: threading.Event) -> None:
+    """Feed the line until `stop`, connecting again whenever the camera is lost; the line is not ready meanwhile."""
+    feed = _Feed(line, source, stop)
+    while not stop.is_set():
+        try:
+            with closing(connect()) as camera:
+                line.grab = partial(feed.grab, camera) if trigger == "software" else None
+                line.faults.pop("camera", None)
+                {"software": feed.await_triggers, "passing": feed.pick_parts}.get(trigger, feed.take_frames)(camera)
+                return
+        except FlawlineError as error:
+            line.grab = None
+            was_there = "camera" not in line.faults
+            line.faults["camera"] = str(error)
+            if was_there and trigger != "software":
+                line.submit(Submission(f"parts may have passed unseen. {error}", source))
+            stop.wait(_RETRY_SECONDS)
+
+
+class _Feed:
+    """A camera's way into the line, for each kind of trigger. It remembers the last picture across connections."""
+
+    def __init__(self, line: Line, source: str, stop: threading.Event) -> None:
+        self._line = line
+        self._source = source
+        self._stop = stop
+        self._losses = LossAlarm(line, "frames")
+        self._counting = threading.Lock()
+        self._checksum: int | None = None
+        self._repeats = 0
+
+    def grab(self, camera: Camera) -> Image:
+        """Return a software trigger's frame. Raises FlawlineError if there is none, or if it is the last one again."""
+        try:
+            frame = camera.grab()
+        except FlawlineError as error:
+            self._losses.report(str(error))
+            raise
+        if self._is_frozen(frame, repeats=1):
+            raise FlawlineError(
+                self._source, "is frozen: it gave the last trigger's picture again", "Restart the camera"
+            )
+        return frame
+
+    def await_triggers(self, camera: Camera) -> None:
+        while self._runs():
+            camera.idle()
+
+    def take_frames(self, camera: Camera) -> None:
+        """Each frame of a camera with a hardware trigger is a part, and so is each frame that it loses."""
+        while self._runs():
+            try:
+                if (frame := camera.next_frame()) is not None:
+                    self._submit(camera, [_FROZEN if self._is_frozen(frame, repeats=1) else frame])
+            except FrameLost as error:
+                self._submit(camera, [str(error)] * min(error.count, _MOST_ERRORS))
+            except EOFError:
+                return
+
+    def pick_parts(self, camera: Camera) -> None:
+        """Submit one picture of each part that passes a free-running camera."""
+        passing = PartTracker()
+        lost = 0
+        try:
+            while self._runs():
+                try:
+                    frame = camera.next_frame()
+                except FrameLost as error:
+                    self._losses.report(str(error))
+                    if lost <= _BRIDGED_FRAMES < lost + error.count:
+                        self._submit(camera, [f"parts may have passed unseen. {error}"])
+                    lost += error.count
+                    continue
+                if frame is not None:
+                    self._is_frozen(frame, repeats=FROZEN_FRAMES)
+                    for answer in self._submit(camera, passing.update(frame, elapsed=1 + lost)):
+                        answer.add_done_callback(self._check_is_single)
+                    lost = 0
+        except EOFError as end:
+            if end.args:
+                self._losses.report(str(end))
+        finally:
+            self._submit(camera, passing.finish())
+
+    def _check_is_single(self, answer: Future[Answer]) -> None:
+        """Parts that touch look like one object. Only the model can tell that it was several."""
+        found = len(answer.result()["parts"])
+        if found > max(1, self._line.recipe.inspector.rules.min_parts):
+            self._losses.report(f"{found} parts lay too close to be told apart, and share one verdict")
+
+    def _runs(self) -> bool:
+        self._losses.expire()
+        return not self._stop.is_set()
+
+    def _is_frozen(self, frame: Image, repeats: int) -> bool:
+        """Count a frame, and keep an alarm up while the same one has come again `repeats` times or more."""
+        latest = checksum(frame)
+        with self._counting:
+            self._repeats = self._repeats + 1 if latest == self._checksum else 0
+            self._checksum = latest
+            if self._repeats == repeats:
+                self._line.warnings["frozen"] = _FROZEN
+            elif not self._repeats:
+                self._line.warnings.pop("frozen", None)
+            return self._repeats >= repeats
+
+    def _submit(self, camera: Camera, sightings: Iterable[Sighting]) -> list[Future[Answer]]:
+        answers = []
+        for sighting in sightings:
+            if isinstance(sighting, str) and sighting != _FROZEN:
+                self._losses.report(sighting)
+            answers.append(self._line.submit(Submission(sighting, self._source), wait=not camera.live))
+        return answers
