@@ -4,24 +4,19 @@ import json
 import sqlite3
 import time
 from collections.abc import Mapping, Sequence
-from copy import replace
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from flawline.core.decide import decide
 from flawline.core.defects import Defects, score_of, strength_of
 from flawline.core.errors import FlawlineError
-from flawline.core.inspection import Inspection, Part
 from flawline.core.records import from_record
 from flawline.core.rules import Rules
-from flawline.models.golden.model import GoldenModel
-from flawline.recipes.coverage import coverage_faults
 from flawline.recipes.read import RecipeSettings
 from flawline.recipes.recipe import Recipe
-from flawline.recipes.zones import Zone, ZoneLayout
+from flawline.recipes.zones import Zone
 from flawline.station.library import LoadedRecipe
 from flawline.station.line import Line
 
@@ -29,7 +24,6 @@ _INSPECTING_SECONDS = 20.0
 """A trial inspects stored images for at most this long, since it shares the processor with the line."""
 _KEPT_STRENGTH = 0.75
 """Every kind of model reports the near misses that reach this share of both its own limit and the threshold."""
-_NO_PIXELS = np.empty((0, 0), np.uint8)
 
 
 @dataclass
@@ -97,7 +91,7 @@ def _passes_by_record(
     if len(draft.models) > 1 and (result.candidates.scores >= min(threshold, draft.rules.least_score)).any():
         return None  # Which of two models' defects stands for the other depends on the rules.
     if earlier.zone != drafted.zone:
-        if (rezoned := _rezoned(result, draft)) is None:
+        if (rezoned := draft.rezoned(result)) is None:
             return None
         result = rezoned
     found = result.candidates[result.candidates.scores >= draft.rules.thresholds(result.candidates)]
@@ -111,24 +105,6 @@ def _passes_by_record(
     )
     too_faint = draft.rules.least_score < _complete_from(result.candidates, threshold, len(draft.models))
     return None if uncounted or too_faint or _hid_more(earlier.zone, drafted.zone) else True
-
-
-def _rezoned(result: Inspection, draft: Recipe) -> Inspection | None:
-    """Return a stored result as judged in the draft's zones, or None if only its image can tell."""
-    locator = draft._locator
-    if result.faults or result.size is None:  # The fault may have been an earlier zone's.
-        return None
-    if locator is None and any(zone.edge_band_px for zone in draft.zones):  # The edge is found in the pixels.
-        return None
-    parts = [_outlined(part, locator) for part in result.parts] if locator else []
-    layout = ZoneLayout(draft.zones, _NO_PIXELS, parts, draft._to_scene(parts))
-    faults = coverage_faults(layout, result.size, draft._region)
-    return decide(layout.applied_to(result.candidates), parts, draft.rules, faults, result.readings)
-
-
-def _outlined(part: Part, locator: GoldenModel) -> Part:
-    variant = locator.variants[part.variant]
-    return replace(part, outline=variant.placed(variant.outline, part))
 
 
 def _hid_more(earlier: Sequence[Zone], drafted: Sequence[Zone]) -> bool:
