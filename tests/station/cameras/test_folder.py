@@ -1,6 +1,9 @@
+import os
 import threading
 import time
 from contextlib import ExitStack, closing
+from pathlib import Path
+from unittest.mock import patch
 
 import cv2
 import pytest
@@ -107,3 +110,13 @@ def test_a_folders_files_are_each_inspected_once_when_whole_and_again_when_overw
     ]
     folder.rename(tmp_path / "gone")
     server.wait_for(lambda: server.get("/ready").status_code == 503)
+
+
+@pytest.mark.parametrize("data_dir", ["in/data", "in"])
+def test_a_look_does_not_list_the_stored_images(watch, tmp_path, data_dir):
+    folder = watch(data_dir)
+    (tmp_path / data_dir / "images/0").mkdir(parents=True)
+    (tmp_path / "in/lot").mkdir()
+    with patch("os.scandir", wraps=os.scandir) as scandir:
+        folder.look()
+    assert {Path(call.args[0]).name for call in scandir.call_args_list} == {"in", "lot"}

@@ -199,9 +199,10 @@ def _stamps(folder: str, data_dir: str) -> dict[str, _Stamp]:
     records = Path(data_dir).resolve()
     if Path(folder).resolve().is_relative_to(records):
         records /= "images"
+    # The walk skips the records' folder, but a link may still lead to a folder within it.
     holds_records = cache(lambda parent: Path(parent).resolve().is_relative_to(records))
     stamps = {}
-    for file in files_under(folder):
+    for file in files_under(folder, skip=[records]):
         with suppress(OSError):
             if file.lower().endswith(LISTED_SUFFIXES) and not holds_records(os.path.dirname(file)):
                 stamps[file] = _stamp(file)
