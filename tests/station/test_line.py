@@ -1,3 +1,5 @@
+import sqlite3
+import sys
 import threading
 import time
 from contextlib import closing
@@ -35,6 +37,7 @@ def test_a_full_disk_gives_errors_and_drops_ready_until_there_is_room(line, plat
     assert [(answer["id"], answer["verdict"]) for answer in answers] == [
         (None, "error")
     ] * 2 and "cannot be stored" in line.not_ready()[0]
+    assert answers[0]["reasons"][0].endswith("free some space")
     allow(10**6)
     wait_for(lambda: not line.not_ready())
 
@@ -60,3 +63,19 @@ def test_many_rejects_raise_an_alarm(line, plates, wait_for):
     for _ in range(50):
         line.submit(Submission("no image", "test")).result()
     assert wait_for(line.alarms) == ["100% of the last 50 parts did not pass"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows lets nobody delete an open database")
+def test_a_deleted_database_asks_for_a_copy(line):
+    line.database.path.unlink()
+    (reason,) = line.submit(Submission("no image", "test")).result()["reasons"]
+    assert reason.endswith("stop the station and put back a copy") and line.not_ready() == [reason]
+
+
+def test_a_database_that_another_program_locks_asks_to_close_it(line):
+    with line.database.writing() as writer:
+        writer.execute("PRAGMA busy_timeout = 0")
+    with closing(sqlite3.connect(line.database.path)) as viewer:
+        viewer.execute("BEGIN IMMEDIATE")
+        (reason,) = line.submit(Submission("no image", "test")).result()["reasons"]
+    assert reason.endswith("close the programs that have station.sqlite open")

@@ -30,6 +30,7 @@ from flawline.station.config import StationSettings
 from flawline.station.line import Line
 from flawline.station.log import logging_to
 from flawline.station.services import running
+from flawline.station.storage.database import remedy_for
 
 _log = logging.getLogger(__name__)
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGBREAK")
@@ -69,7 +70,7 @@ def make_app(line: Line) -> FastAPI:
 
     @app.exception_handler(sqlite3.DatabaseError)
     def no_records(_: Request, error: sqlite3.DatabaseError) -> JSONResponse:
-        return JSONResponse({"detail": f"the records cannot be used ({error}): check the disk and its space"}, 507)
+        return JSONResponse({"detail": f"the records cannot be used ({error}): {remedy_for(error)}"}, 507)
 
     @app.get("/api/status")
     def status() -> dict[str, Any]:

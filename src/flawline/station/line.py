@@ -26,7 +26,7 @@ from flawline.station.config import StationSettings
 from flawline.station.drift import DriftMonitor
 from flawline.station.library import LoadedRecipe, RecipeLibrary
 from flawline.station.selection import RecipeSelection
-from flawline.station.storage.database import Database
+from flawline.station.storage.database import Database, remedy_for
 from flawline.station.storage.images import ImageStore
 from flawline.station.storage.records import Records
 
@@ -220,7 +220,7 @@ class Line:
         try:
             answer = self.records.add(replace(result, image=part.name), part.source_key, **facts)
         except sqlite3.Error as error:
-            self.faults["disk"] = why = f"results cannot be stored ({error}): free some space"
+            self.faults["disk"] = why = f"results cannot be stored ({error}): {remedy_for(error)}"
             answer = {"id": None, **facts, **not_inspected(why, part.name).to_dict()}
         else:
             self.faults.pop("disk", None)

@@ -17,11 +17,35 @@ _IN_USE = "Stop any other station that uses it, or name another --data-dir"
 _RESTORE = "Put back a copy of it, or name a new --data-dir; the images in this folder are untouched"
 
 
+class _FileLost(sqlite3.DatabaseError):
+    """The open database was deleted, emptied or replaced."""
+
+
+def _primary_code(error: Exception) -> int:
+    """Return SQLite's result code without its extension, or 0 if the error is not SQLite's."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def remedy_for(error: sqlite3.Error) -> str:
+    """Return what an operator should do about an error of the open database, as a clause to follow a colon."""
+    if isinstance(error, _FileLost) or _is_damage(error):
+        return "stop the station and put back a copy"
+    match _primary_code(error):
+        case sqlite3.SQLITE_FULL:
+            return "free some space"
+        case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
+            return "close the programs that have station.sqlite open"
+        case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM | sqlite3.SQLITE_CANTOPEN:
+            return "let the station write to its data folder"
+        case _:
+            return "check the disk and its space"
+
+
 def _is_damage(error: Exception) -> bool:
     """Say whether SQLite failed because of what the file holds, and not for lack of room or access."""
-    primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    corrupt = _primary_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
     # SQLite's message quotes a damaged schema, which need not be UTF-8.
-    return primary_code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or isinstance(error, UnicodeDecodeError)
+    return corrupt or isinstance(error, UnicodeDecodeError)
 
 
 def _find_damage(connection: sqlite3.Connection, version: int) -> str | None:
@@ -138,9 +162,9 @@ class Database:
         try:
             file = self.path.stat()
         except OSError as error:
-            raise sqlite3.DatabaseError(f"{self.path.name} is gone: {error.strerror}") from error
+            raise _FileLost(f"{self.path.name} is gone: {error.strerror}") from error
         if not (file.st_size and os.path.samestat(file, self._opened_file)):
-            raise sqlite3.DatabaseError(f"{self.path.name} was emptied or replaced while the station ran")
+            raise _FileLost(f"{self.path.name} was emptied or replaced while the station ran")
 
     @contextmanager
     def writing(self, durable: bool = True) -> Iterator[sqlite3.Connection]:
@@ -160,7 +184,7 @@ class Database:
             return self._readers.connection.execute(query, values).fetchall()
         except sqlite3.Error as error:
             if _is_damage(error):
-                self.warning = f"{self.path.name} is damaged ({error}): stop the station and put back a copy"
+                self.warning = f"{self.path.name} is damaged ({error}): {remedy_for(error)}"
             raise
 
     def recall(self, key: str) -> Any:
