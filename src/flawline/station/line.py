@@ -32,8 +32,6 @@ from flawline.station.storage.records import Records
 
 Answer = dict[str, Any]
 _BEAT_SECONDS = 0.1
-_CAMERA_WAIT_SECONDS = 0.25
-"""A trigger waits a few frame times for a camera that is busy with another. After that its part may be gone."""
 _log = logging.getLogger(__name__)
 
 
@@ -88,7 +86,6 @@ class Line:
         Gauge("flawline_ready", "1 when ready", registry=self.metrics).set_function(lambda: not self.not_ready())
         Gauge("flawline_alarms", "Alarms that stand", registry=self.metrics).set_function(lambda: len(self.alarms()))
         self._queue: queue.Queue[Submission | None] = queue.Queue(settings.queue)
-        self._camera = threading.Lock()
         self._checking = threading.Lock()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="line", daemon=True)
@@ -118,7 +115,7 @@ class Line:
         # A caller that gives up must not cancel the future under the loop's hands.
         part.answer.set_running_or_notify_cancel()
         if callable(part.image):
-            threading.Thread(target=self._take_frame, args=(part.image, part.frame), name="frame", daemon=True).start()
+            threading.Thread(target=_take_frame, args=(part.image, part.frame), name="frame", daemon=True).start()
         try:
             self._queue.put(part, block=wait)
         except queue.Full:
@@ -153,17 +150,6 @@ class Line:
         """Alarms reach the log also while nobody asks for them."""
         while not self._closed.wait(_BEAT_SECONDS):
             self._check()
-
-    def _take_frame(self, grab: Callable[[], Image], frame: Future[Image]) -> None:
-        if not self._camera.acquire(timeout=_CAMERA_WAIT_SECONDS):
-            frame.set_exception(FlawlineError("the camera", "was busy with another trigger", "Trigger less often"))
-            return
-        try:
-            frame.set_result(grab())
-        except Exception as error:  # The loop makes it the part's `error`.
-            frame.set_exception(error)
-        finally:
-            self._camera.release()
 
     def _run(self) -> None:
         while True:
@@ -238,3 +224,10 @@ class Line:
                 self.database.remember("probe", bytes(100_000))
                 self.database.remember("probe", None)
                 self.faults.pop("disk", None)
+
+
+def _take_frame(grab: Callable[[], Image], frame: Future[Image]) -> None:
+    try:
+        frame.set_result(grab())
+    except Exception as error:  # The loop makes it the part's `error`.
+        frame.set_exception(error)

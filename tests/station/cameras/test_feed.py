@@ -95,3 +95,30 @@ def test_a_video_that_is_cut_off_raises_an_alarm(line, plates, tmp_path, wait_fo
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     play(line, connect, "passing", wait_for, 0)
     assert "of its 10 frames" in line.warnings["frames"]
+
+
+@pytest.mark.parametrize("overlaps_triggers", [False, True])
+def test_a_trigger_during_a_long_grab_gets_its_frame_at_once_or_none(line, plates, wait_for, overlaps_triggers):
+    exposing, exposed, stop = threading.Event(), threading.Event(), threading.Event()
+
+    def grab():
+        if exposing.is_set():
+            return plates((320, 240, 0), holes=HOLES[:2])
+        exposing.set()
+        exposed.wait()
+        return plates((320, 240, 0))
+
+    camera = Mock(overlaps_triggers=overlaps_triggers, grab=grab, idle=stop.wait)
+    threading.Thread(target=run_camera, args=(line, lambda: camera, "software", "video", stop), daemon=True).start()
+    first = line.submit(Submission(wait_for(lambda: line.grab), "trigger"))
+    exposing.wait(60)
+    second = Submission(line.grab, "trigger")
+    line.submit(second)
+    second.frame.exception(60)
+    exposed.set()
+    stop.set()
+    assert first.result()["verdict"] == "ok"
+    if overlaps_triggers:
+        assert second.answer.result()["verdict"] == "ng"
+    else:
+        assert "busy with another trigger" in second.answer.result()["reasons"][0]

@@ -4,12 +4,16 @@ import socket
 import struct
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from flawline.core.errors import FlawlineError
+from flawline.station.cameras import live_stream
+from flawline.station.cameras.camera import CameraBusy
 from flawline.station.cameras.live_stream import FrameDispatcher
 from flawline.station.cameras.video import VideoCamera
 
@@ -77,6 +81,7 @@ def test_a_trigger_gets_no_frame_from_before_it_and_none_from_a_frozen_stream():
             failures.append(error)
 
     with closing(VideoCamera(sender.address)) as camera:
+        assert camera.overlaps_triggers
         time.sleep(0.5)  # Frames pile up in the buffers.
         (reader := threading.Timer(0.3, keep_reading)).start()
         for grey in (200, 60, 200):
@@ -91,11 +96,53 @@ def test_a_trigger_gets_no_frame_from_before_it_and_none_from_a_frozen_stream():
 
 
 def test_an_encoder_may_repeat_a_still_scene_between_key_frames():
-    fresh, still, taken = FrameDispatcher("camera"), np.eye(4, dtype=np.uint8), []
-    (trigger := threading.Thread(target=lambda: taken.append(fresh.take(60)))).start()
+    dispatcher, still, taken = FrameDispatcher("camera"), np.eye(4, dtype=np.uint8), []
+    (trigger := threading.Thread(target=lambda: taken.append(dispatcher.take(60)))).start()
     for number in itertools.count():
-        fresh.offer(still, stream_seconds=number / 25, read_seconds=0.04, decode_seconds=0.001, predicted=number > 0)
+        dispatcher.offer(
+            still, stream_seconds=number / 25, read_seconds=0.04, decode_seconds=0.001, predicted=number > 0
+        )
         trigger.join(0.001)
         if not trigger.is_alive():
             break
     assert taken[0] is still
+
+
+@pytest.mark.parametrize(
+    ("interval_ms", "triggers_ms", "frames_ms"),
+    [
+        (40, [10, 20, 90, 250], [280, 320, 360, 520]),
+        (40, [10, 130], [280, 400]),
+        (100, [10, 20, 30, 40], [400, 500, 600, "busy"]),
+        (500, [10, 20], [1000, "busy"]),
+    ],
+)
+def test_overlapping_triggers_each_get_a_frame_of_their_own_moment(
+    monkeypatch, wait_for, interval_ms, triggers_ms, frames_ms
+):
+    now_ms = 0
+    monkeypatch.setattr(live_stream, "time", SimpleNamespace(monotonic=lambda: now_ms / 1000))
+    dispatcher = FrameDispatcher("camera")
+
+    def take():
+        try:
+            return dispatcher.take(60)[0]
+        except CameraBusy:
+            return "busy"
+
+    taken = []
+    with ThreadPoolExecutor(len(triggers_ms)) as threads:
+        for now_ms in range(10, 2000, 10):
+            if now_ms in triggers_ms:
+                taken.append(threads.submit(take))
+                wait_for(lambda: len(dispatcher._triggers) == len(taken))
+            if now_ms % interval_ms == 0:
+                frame = np.array([now_ms, 0])
+                dispatcher.offer(
+                    frame,
+                    stream_seconds=now_ms / 1000,
+                    read_seconds=interval_ms / 1000,
+                    decode_seconds=0,
+                    predicted=False,
+                )
+    assert [frame.result() for frame in taken] == frames_ms

@@ -212,16 +212,6 @@ def test_a_waiting_part_keeps_its_frame_its_recipe_and_its_id(start, scenes, res
         assert [(answer["part_id"], answer["recipe"]) for answer in cell.records.page(2)] == [("7", 1), (None, 1)]
 
 
-def test_a_trigger_that_finds_the_camera_busy_gets_no_later_frame(start, scenes):
-    exposing, done = threading.Event(), threading.Event()
-    with closing(start()) as cell:
-        first = Line.submit(cell, Submission(lambda: exposing.set() or (done.wait() and scenes[0]), "trigger"))
-        exposing.wait(PATIENCE)
-        second = cell.submit(Submission(cell.grab, "trigger"))
-        done.set()
-        assert first.result()["verdict"] == "ok" and "busy with another trigger" in second.result()["reasons"][0]
-
-
 @pytest.mark.parametrize("asked", [(LAX, STRICT), (LAX, STRICT, 0), (LAX, UNKNOWN, STRICT), (LAX, STRICT, LAX, 0)])
 def test_the_last_recipe_asked_for_comes_into_force(start, wait_for, asked):
     last = asked[-1] or asked[-2]

@@ -46,6 +46,7 @@ class BaslerCamera:
     """A `Camera`. Its triggers are taken one at a time."""
 
     live = True
+    overlaps_triggers = False
 
     def __init__(self, settings: BaslerSettings) -> None:
         self._name = f"camera {settings.serial}"

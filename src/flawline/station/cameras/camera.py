@@ -11,6 +11,16 @@ from flawline.core.types import Image
 FROZEN_FRAMES = 50
 """A stream is frozen after this many repeats. Fewer are normal: encoders repeat frames of a still scene."""
 
+BUSY_SECONDS = 0.25
+"""An earlier trigger may delay a trigger's frame by this long, a few frame times. After that its part may be gone."""
+
+
+class CameraBusy(FlawlineError):
+    """An earlier trigger held the camera for more than `BUSY_SECONDS`."""
+
+    def __init__(self) -> None:
+        super().__init__("the camera", "was busy with another trigger", "Trigger less often")
+
 
 class FrameLost(FlawlineError):
     """`count` frames are incomplete or were dropped, but the camera is still there."""
@@ -28,6 +38,9 @@ class Camera(Protocol):
 
     That error has a message if frames were missing from the recording.
     """
+
+    overlaps_triggers: bool
+    """True if `grab` serves several triggers at once, each with a frame of its own moment."""
 
     def next_frame(self) -> Image | None:
         """Return the next frame, or None if none came for a moment. Raises FrameLost in the place of lost ones."""

@@ -15,6 +15,7 @@ class Conveyor:
     """A camera that a light barrier triggers once a second."""
 
     live = True
+    overlaps_triggers = False
 
     def __init__(self) -> None:
         self._random = np.random.default_rng(1)

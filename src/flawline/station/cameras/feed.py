@@ -9,7 +9,7 @@ from functools import partial
 from flawline.core.errors import FlawlineError
 from flawline.core.types import Image
 from flawline.station.cameras.alarm import LossAlarm
-from flawline.station.cameras.camera import FROZEN_FRAMES, Camera, FrameLost, checksum
+from flawline.station.cameras.camera import BUSY_SECONDS, FROZEN_FRAMES, Camera, CameraBusy, FrameLost, checksum
 from flawline.station.cameras.passing import PartTracker, Sighting
 from flawline.station.line import Answer, Line, Submission
 
@@ -48,6 +48,7 @@ class _Feed:
         self._source = source
         self._stop = stop
         self._losses = LossAlarm(line, "frames")
+        self._exposing = threading.Lock()
         self._counting = threading.Lock()
         self._checksum: int | None = None
         self._repeats = 0
@@ -55,7 +56,7 @@ class _Feed:
     def grab(self, camera: Camera) -> Image:
         """Return a software trigger's frame. Raises FlawlineError if there is none, or if it is the last one again."""
         try:
-            frame = camera.grab()
+            frame = camera.grab() if camera.overlaps_triggers else self._grab_in_turn(camera)
         except FlawlineError as error:
             self._losses.report(str(error))
             raise
@@ -64,6 +65,14 @@ class _Feed:
                 self._source, "is frozen: it gave the last trigger's picture again", "Restart the camera"
             )
         return frame
+
+    def _grab_in_turn(self, camera: Camera) -> Image:
+        if not self._exposing.acquire(timeout=BUSY_SECONDS):
+            raise CameraBusy
+        try:
+            return camera.grab()
+        finally:
+            self._exposing.release()
 
     def await_triggers(self, camera: Camera) -> None:
         while self._runs():

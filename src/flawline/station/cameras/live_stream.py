@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from flawline.core.errors import FlawlineError
 from flawline.core.types import Image
-from flawline.station.cameras.camera import FROZEN_FRAMES, FrameLost, checksum
+from flawline.station.cameras.camera import BUSY_SECONDS, FROZEN_FRAMES, CameraBusy, FrameLost, checksum
 
 _LATENCY_SECONDS = 0.2
 """The time allowed for a camera to encode a frame and send it. A stream does not tell how long that took."""
@@ -25,6 +25,8 @@ class _Trigger:
     due: float
     """The `time.monotonic()` from which arriving frames were taken after it."""
     frame: Future[Image] = field(default_factory=Future)
+    give_up_at: float = float("inf")
+    """Set once an earlier trigger has taken the frame that would have been its own."""
 
 
 class FrameDispatcher:
@@ -45,7 +47,7 @@ class FrameDispatcher:
         self._closed = False
 
     def take(self, timeout_seconds: float) -> Image:
-        """Return a frame that is taken after this call. Raises FrameLost if none comes in time."""
+        """Return a frame that is taken after this call. Raises FrameLost if none comes in time, or CameraBusy."""
         trigger = _Trigger(time.monotonic() + _LATENCY_SECONDS)
         with self._lock:
             if self._closed:
@@ -73,11 +75,24 @@ class FrameDispatcher:
         idled = read_seconds - decode_seconds >= _LEAST_IDLE_SHARE * read_seconds
         if self._is_repeat(frame, predicted) or not idled or read_seconds < _LEAST_PACE * interval:
             return
+        now = time.monotonic()
         with self._lock:
-            waiting = [trigger for trigger in self._triggers if not trigger.frame.done()]
-            if waiting and waiting[0].due <= self._caught_up:
-                waiting[0].frame.set_result(frame)
-        self._caught_up = time.monotonic()
+            self._dispatch(frame, now)
+        self._caught_up = now
+
+    def _dispatch(self, frame: Image, now: float) -> None:
+        """Answer the oldest trigger that is due. The others get a following frame only if it comes soon."""
+        taken = False
+        for trigger in self._triggers:
+            if trigger.frame.done() or trigger.due > self._caught_up:
+                continue
+            if now > trigger.give_up_at:
+                trigger.frame.set_exception(CameraBusy())
+            elif taken:
+                trigger.give_up_at = min(trigger.give_up_at, now + BUSY_SECONDS)
+            else:
+                trigger.frame.set_result(frame)
+                taken = True
 
     def _is_repeat(self, frame: Image, predicted: bool) -> bool:
         """An encoder repeats a still scene between key frames, but only a frozen sensor repeats a key frame."""

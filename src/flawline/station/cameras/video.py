@@ -28,6 +28,7 @@ class VideoCamera:
     def __init__(self, source: str | int) -> None:
         self._name = re.sub(r"//.*@", "//", str(source)).partition("?")[0]  # An address may hold a password.
         self.live = isinstance(source, int) or not os.path.isfile(source)
+        self.overlaps_triggers = self.live
         options = {
             cv2.CAP_PROP_OPEN_TIMEOUT_MSEC: 1000 * _TIMEOUT_SECONDS,
             cv2.CAP_PROP_READ_TIMEOUT_MSEC: 1000 * _TIMEOUT_SECONDS,
