@@ -140,6 +140,11 @@ def test_a_green_verdict_goes_when_the_next_file_is_refused(station, page, files
     server.inspect(files[0])
     expect(page.locator("#verdict")).to_have_text("OK")
     expect(page.locator("#live-image")).to_be_visible()
+    assert server.inspect(tmp_path / "large.png").status_code == 413  # Now from a client other than the page.
+    expect(page.locator("#reasons")).to_have_text("Not inspected: the request is over the limit of 0.6 MB")
+    assert page.inner_text("#verdict") == "ERROR" and page.is_hidden("#live-image")
+    server.inspect(files[0])
+    expect(page.locator("#verdict")).to_have_text("OK")
 
 
 def test_a_draft_lands_only_on_the_recipe_that_it_was_made_for(station, page, files, plate_file, tmp_path):

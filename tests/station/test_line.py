@@ -79,3 +79,12 @@ def test_a_database_that_another_program_locks_asks_to_close_it(line):
         viewer.execute("BEGIN IMMEDIATE")
         (reason,) = line.submit(Submission("no image", "test")).result()["reasons"]
     assert reason.endswith("close the programs that have station.sqlite open")
+
+
+def test_a_refusal_stands_until_a_later_part_has_its_result(line):
+    earlier = Submission("no image", "test")
+    line.note_refusal("overloaded")
+    line.submit(earlier).result()
+    assert line.refusal == "overloaded"
+    line.submit(Submission("no image", "test")).result()
+    assert line.refusal is None

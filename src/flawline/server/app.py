@@ -55,7 +55,7 @@ def make_app(line: Line) -> FastAPI:
     """Return the HTTP interface and the page of a line."""
     # FastAPI's own pages of documentation would load scripts from outside.
     app = FastAPI(title="Flawline station", version=version("flawline"), docs_url=None, redoc_url=None)
-    app.add_middleware(RequestGuard, settings=line.settings)
+    app.add_middleware(RequestGuard, settings=line.settings, on_refused_part=line.note_refusal)
     app.include_router(parts_router(line))
     app.include_router(recipes_router(line))
 
@@ -74,6 +74,7 @@ def make_app(line: Line) -> FastAPI:
 
     @app.get("/api/status")
     def status() -> dict[str, Any]:
+        refusal = line.refusal  # Read first: once it has ended, the result that ended it is in the records.
         latest = None
         with suppress(sqlite3.DatabaseError):  # The alarms matter most when the records fail.
             latest = next(iter(line.records.page(1)), None)
@@ -83,6 +84,7 @@ def make_app(line: Line) -> FastAPI:
             "can_trigger": line.grab is not None,
             "recipe": line.recipe.name,
             "latest": latest,
+            "refusal": refusal,
         }
 
     @app.post("/api/login", status_code=204)

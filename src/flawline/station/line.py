@@ -53,6 +53,13 @@ class Submission:
     frame: Future[Image] = field(default_factory=Future)
     """What the camera took for it, if `image` is a camera's."""
     answer: Future[Answer] = field(default_factory=Future)
+    came_at: float = field(default_factory=time.monotonic)
+
+
+@dataclass(frozen=True)
+class _UnrecordedPart:
+    reason: str
+    refused_at: float
 
 
 class Line:
@@ -78,6 +85,8 @@ class Line:
         self._drift_recipe = recipe
         self.grab: Callable[[], Image] | None = None
         self.heartbeat = 0
+        self._unrecorded: _UnrecordedPart | None = None
+        self._last_recorded_came_at = float("-inf")
         self._beaten = time.monotonic()
         self.recorded = threading.Event()
         self.metrics = CollectorRegistry()
@@ -96,6 +105,20 @@ class Line:
     def recipe(self) -> LoadedRecipe:
         """The recipe in force."""
         return self.selection.recipe
+
+    @property
+    def refusal(self) -> str | None:
+        """Why the latest part has no record, or None if it has one.
+
+        Results of parts that came earlier, and were still waiting, do not end a refusal.
+        """
+        if self._unrecorded and self._unrecorded.refused_at >= self._last_recorded_came_at:
+            return self._unrecorded.reason
+        return None
+
+    def note_refusal(self, reason: str) -> None:
+        """Note a part that was turned away with no record, so that no earlier verdict is taken for its own."""
+        self._unrecorded = _UnrecordedPart(reason, time.monotonic())
 
     def not_ready(self) -> list[str]:
         """Return the alarms that keep the station from being ready."""
@@ -207,9 +230,11 @@ class Line:
             answer = self.records.add(replace(result, image=part.name), part.source_key, **facts)
         except sqlite3.Error as error:
             self.faults["disk"] = why = f"results cannot be stored ({error}): {remedy_for(error)}"
+            self.note_refusal(why)
             answer = {"id": None, **facts, **not_inspected(why, part.name).to_dict()}
         else:
             self.faults.pop("disk", None)
+            self._last_recorded_came_at = max(self._last_recorded_came_at, part.came_at)
         if answer["verdict"] == "error":
             names = answer["id"], part.source, part.part_id, part.name
             _log.warning("Submission refused (result %s from %s, part %r, image %r): %s", *names, answer["reasons"])

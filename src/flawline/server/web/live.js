@@ -26,8 +26,10 @@ function showVerdict(className, text, reasons) {
   $("reasons").textContent = reasons;
 }
 
-function showUnanswered() {
-  showVerdict(unanswered.className, unanswered.text, unanswered.reasons);
+const refusalOf = reason => ({className: "error", text: "ERROR", reasons: `Not inspected: ${reason}`});
+
+function showWithoutResult({className, text, reasons}) {
+  showVerdict(className, text, reasons);
   $("live-image").hidden = true;
   latest = null;
 }
@@ -35,11 +37,11 @@ function showUnanswered() {
 // The last part's verdict must not be taken for this one's, while it is sent or after it was refused.
 async function send(path, body) {
   const sent = unanswered = {className: "", text: "WAITING", reasons: "", untilId: Infinity};
-  showUnanswered();
+  showWithoutResult(unanswered);
   try {
     sent.untilId = (await api(path, "POST", body)).id;
   } catch (error) {
-    Object.assign(sent, {className: "error", text: "ERROR", reasons: `Not inspected: ${error.message}`, untilId: null});
+    Object.assign(sent, refusalOf(error.message), {untilId: null});
   }
 }
 
@@ -55,10 +57,11 @@ async function look() {
   if (unanswered?.untilId && result?.id >= unanswered.untilId) unanswered = null;
   // A green verdict must not stay up while parts pass uninspected.
   if (!status.ready) showVerdict("error", "NOT READY", "");
-  else if (unanswered) showUnanswered();
+  else if (unanswered) showWithoutResult(unanswered);
+  else if (status.refusal) showWithoutResult(refusalOf(status.refusal));
   else if (!result) showVerdict("", "WAITING", "");
   else showVerdict(result.verdict, result.verdict.toUpperCase(), [result.part_id ?? `#${result.id}`, ...result.reasons.slice(0, 3)].join(" · "));
-  if (result && !unanswered && result.id !== latest && !$("live-view").hidden) {
+  if (result && !unanswered && !status.refusal && result.id !== latest && !$("live-view").hidden) {
     latest = result.id;
     $("live-image").hidden = !result.size;
     if (result.size) $("live-image").src = `api/results/${latest}/image?overlay=true&side=1400`;
