@@ -83,7 +83,7 @@ def test_the_stations_own_images_are_no_parts(watch, files, tmp_path, wait_for, 
 
 
 def test_the_folder_of_stored_images_cannot_be_watched(watch):
-    with pytest.raises(FlawlineError, match="stores its server images"):
+    with pytest.raises(FlawlineError, match="stores its own images"):
         watch(path="data/images")
 
 
