@@ -122,9 +122,10 @@ def program():
     """The path of a program that a test needs; .ci/run installs them all."""
 
     def find(name):
-        return shutil.which(name, path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin") or pytest.skip(
-            f"{name} is not installed"
-        )
+        path = shutil.which(name, path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+        if path is None:
+            pytest.skip(f"{name} is not installed")
+        return path
 
     return find
 
@@ -135,11 +136,12 @@ def page(program):
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=quiet)
-        own, troubles = browser.new_page(viewport={"width": 1280, "height": 800}), []
-        own.on("pageerror", lambda error: troubles.append(error))
-        own.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
+        tab = browser.new_page(viewport={"width": 1280, "height": 800})
+        troubles = []
+        tab.on("pageerror", lambda error: troubles.append(error))
+        tab.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
         local = ("file:", "data:", "blob:", "http://127.0.0.1")
-        own.on("request", lambda request: request.url.startswith(local) or troubles.append(request.url))
-        yield own
+        tab.on("request", lambda request: request.url.startswith(local) or troubles.append(request.url))
+        yield tab
         browser.close()
     assert not troubles

@@ -11,7 +11,7 @@ def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path, mis
     with pytest.raises((KeyboardInterrupt, FlawlineError)), atomic_file(path) as file:
         file.write(b"half")
         raise mishap
-    assert [(own.name, own.read_text()) for own in tmp_path.iterdir()] == [("model.flaw", "old")]
+    assert [(entry.name, entry.read_text()) for entry in tmp_path.iterdir()] == [("model.flaw", "old")]
 
 
 def test_files_come_in_natural_order_without_hidden_ones_or_circles(tmp_path):

@@ -100,4 +100,4 @@ def test_one_reader_tells_the_sizes_of_like_files_apart(tmp_path, suffix):
     for number, size in enumerate(sizes):
         write_image(tmp_path / f"{number}{suffix}", np.full(size[::-1], number, np.uint8))
     headers = [reader.read(tmp_path / f"{number}{suffix}") for number in range(len(sizes))]
-    assert [(own.width, own.height) for own in headers] == sizes
+    assert [(header.width, header.height) for header in headers] == sizes

@@ -65,8 +65,8 @@ def test_calibration_corrects_a_tilted_view_through_a_bent_lens():
     side = np.linspace(0, 10, 6)[:-1]
     square = np.vstack(
         [
-            np.column_stack(own)
-            for own in ((side, 0 * side), (10 + 0 * side, side), (10 - side, 10 + 0 * side), (0 * side, 10 - side))
+            np.column_stack(edge)
+            for edge in ((side, 0 * side), (10 + 0 * side, side), (10 - side, 10 + 0 * side), (0 * side, 10 - side))
         ]
     )
     cover = sum(

@@ -27,8 +27,8 @@ def rewritten(file, target, **changes):
 
 
 def manifest_of(file):
-    with zipfile.ZipFile(file) as own:
-        return json.loads(own.read("manifest.json"))
+    with zipfile.ZipFile(file) as zipped:
+        return json.loads(zipped.read("manifest.json"))
 
 
 def test_a_model_saved_again_and_used_from_many_threads_gives_the_same_results(file, plates, tmp_path):
@@ -69,17 +69,19 @@ def test_members_are_never_unpacked_to_disk_or_without_bound(plate_file, tmp_pat
 @pytest.mark.parametrize("name", ["0.zone", "0.body"])
 @pytest.mark.parametrize("factor", [0, np.nan])
 def test_a_model_that_would_look_at_nothing_is_refused(plate_file, tmp_path, name, factor):
-    own = archive.read_model_file(plate_file)
-    arrays = {**own.arrays, name: own.arrays[name] * factor}
-    archive.write_model_file(tmp_path / "m.flaw", archive.ModelFile(own.kind, own.settings, own.provenance, {}, arrays))
+    contents = archive.read_model_file(plate_file)
+    arrays = {**contents.arrays, name: contents.arrays[name] * factor}
+    archive.write_model_file(
+        tmp_path / "m.flaw", archive.ModelFile(contents.kind, contents.settings, contents.provenance, {}, arrays)
+    )
     with pytest.raises(FlawlineError, match="damaged"):
         flawline.load(tmp_path / "m.flaw")
 
 
 @given(data=st.data())
 def test_a_model_with_a_mangled_member_is_refused_or_gives_a_verdict(file, plates, tmp_path_factory, data):
-    own = archive.read_model_file(file)
-    settings, arrays = dict(own.settings), dict(own.arrays)
+    contents = archive.read_model_file(file)
+    settings, arrays = dict(contents.settings), dict(contents.arrays)
     if data.draw(st.booleans()):
         settings[data.draw(st.sampled_from(sorted(settings)))] = data.draw(
             st.sampled_from([None, -1, 1e30, "x", [], ["a"], [1e9], {}])
@@ -88,7 +90,9 @@ def test_a_model_with_a_mangled_member_is_refused_or_gives_a_verdict(file, plate
         name = data.draw(st.sampled_from([name for name in sorted(arrays) if not name.startswith("learned")]))
         arrays[name] = data.draw(st.sampled_from([np.zeros(0), np.ones((3, 5)), np.array("x"), arrays[name] * np.nan]))
     path = tmp_path_factory.mktemp("mangled") / "m.flaw"
-    archive.write_model_file(path, archive.ModelFile(own.kind, settings, own.provenance, own.graphs, arrays))
+    archive.write_model_file(
+        path, archive.ModelFile(contents.kind, settings, contents.provenance, contents.graphs, arrays)
+    )
     try:
         model = flawline.load(path)
     except FlawlineError as error:

@@ -64,7 +64,9 @@ def test_frames_may_vary_in_size_only_about_as_the_taught_ones_did():
 
 def test_a_frame_of_only_noise_is_blank():
     random = np.random.default_rng(0)
-    glaze, other, noise = (photograph(random, 170 + 6 * n * smooth_noise(random, (320, 160), 40), 2) for n in (1, 1, 0))
+    glaze, other, noise = (
+        photograph(random, 170 + 6 * relief * smooth_noise(random, (320, 160), 40), 2) for relief in (1, 1, 0)
+    )
     limits = FrameLimits.learn([frame_stats(glaze)])
     assert [limits.faults(frame_stats(frame)) for frame in (other, noise)] == [[], [BLANK]]
     assert not FrameLimits.learn([frame_stats(noise)]).faults(frame_stats(random.permutation(noise)))

@@ -9,7 +9,12 @@ from flawline.core.settings import Settings
 from flawline.core.types import Array, Image
 
 _PERCENTILES = (0.5, 50, 99.5)
-_NARROW = 0.3
+"""The low, middle and high level. The ends stop short of hot and dead pixels."""
+_SIGNED_SHARE = 0.1
+"""Values that go further below zero than this share of the top value are signed, and not just noise around black."""
+_SATURATED_GREY = 254
+"""A band that reaches this grey held white when it was taught, so white is no sign of clipping."""
+_NARROW_SHARE = 0.3
 """Limits are shares of the exposure, so a scene that spans less than this share of its top value hides its defects."""
 _LOW_GREY, _HIGH_GREY = 60.0, 190.0
 """Where the band's ends come to lie, with room for darker and brighter defects."""
@@ -33,7 +38,7 @@ class Band(Settings):
     def learn(cls, levels: Sequence[Array]) -> Self | None:
         """Return the band of images with these `band_levels`, or None if they can be used as they are."""
         low, middle, high = np.median(levels, axis=0).tolist()
-        narrow_or_signed = high - low < _NARROW * high or low < -0.1 * high
+        narrow_or_signed = high - low < _NARROW_SHARE * high or low < -_SIGNED_SHARE * high
         return cls(low=low, middle=middle, high=high) if high > low and narrow_or_signed else None
 
     def grey_of[Values: (float, Array)](self, values: Values) -> Values:
@@ -48,6 +53,6 @@ class Band(Settings):
         if min(self.low, levels[0]) > 0:
             gain = float(np.clip(np.median((self.low, self.middle, self.high) / levels), 1 / _MAX_DRIFT, _MAX_DRIFT))
         stretched = self.grey_of(image * np.float32(gain))
-        if self.high < 254:
+        if self.high < _SATURATED_GREY:
             stretched[image >= 255] = 255  # What the sensor clipped must still show as blown out.
         return stretched

@@ -19,31 +19,31 @@ from flawline.imaging.light import displayable
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpe", ".jpeg", ".jfif", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff"})
 LISTED_SUFFIXES = (*IMAGE_SUFFIXES, ".avif", ".dng", ".gif", ".heic", ".jp2", ".jxl", ".raw", ".webp")
+"""An image of a format that cannot be read is listed too, so that it gets its error and is not passed over."""
 
 
-def list_images(sources: Iterable[PathLike], skip: Iterable[PathLike | None] = ()) -> list[str]:
-    """Return the named files, whatever they are, and the images in the named folders, but not in those to `skip`.
+def list_images(sources: Iterable[PathLike]) -> list[str]:
+    """Return the named files, whatever they are, and the images in and under the named folders.
 
     A pattern such as *.png is expanded here too, because Windows shells leave that to programs.
+    Raises `FlawlineError` for a folder that holds no image or cannot be listed.
     """
-    images, skipped = [], tuple(os.path.abspath(folder) + os.sep for folder in skip if folder)
+    images = []
     for source in [os.fspath(source) for source in sources]:
         if os.path.isdir(source):
-            # An image of a format that cannot be read is listed, so that it gets its error and is not passed over.
             found = [file for file in files_under(source) if file.lower().endswith(LISTED_SUFFIXES)]
-            below = tuple(folder for folder in skipped if not (os.path.abspath(source) + os.sep).startswith(folder))
-            if not (found := [file for file in found if not os.path.abspath(file).startswith(below)]):
+            if not found:
                 raise FlawlineError(source, "holds no image", "Name a folder with PNG, JPEG, BMP, TIFF or PGM files")
             images += found
         elif not os.path.exists(source) and (matches := sorted(glob.glob(source), key=natural_key)):
-            images += list_images(matches, skip)
+            images += list_images(matches)
         else:
             images.append(source)
     return images
 
 
 def decode_image(data: bytes, name: object) -> Image:
-    """Return the pixels of an encoded image; `name` is for messages. Alpha is dropped."""
+    """Return the upright pixels of an encoded image, as `read_image` does. `name` is for its `FlawlineError`."""
     header = parse_header(io.BytesIO(data), name)
     try:
         stored = _decode_as_stored(data)
@@ -65,7 +65,7 @@ def _decode_as_stored(data: bytes) -> Image | None:
 
 
 def _decode_with_opencv(data: bytes) -> Image:
-    # Unlike imread, imdecode refuses a cut-off JPEG; unlike IMREAD_UNCHANGED, these flags follow EXIF.
+    # Unlike IMREAD_UNCHANGED, these flags follow EXIF.
     image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
     if image is None:
         raise ValueError("OpenCV cannot decode it")
@@ -73,6 +73,7 @@ def _decode_with_opencv(data: bytes) -> Image:
 
 
 def _upright(stored: Image, orientation: int) -> Image:
+    """Undo an EXIF orientation."""
     image = stored.swapaxes(0, 1) if orientation >= 5 else stored
     if orientation in (2, 3, 6, 7):
         image = image[:, ::-1]
@@ -80,7 +81,13 @@ def _upright(stored: Image, orientation: int) -> Image:
 
 
 def read_image(source: ImageSource) -> Image:
-    """Return a file's or an array's pixels as uint8, uint16 or float32, (H, W) or (H, W, 3)."""
+    """Return a file's or an array's upright pixels as uint8, uint16 or float32, (H, W) or (H, W, 3). Alpha is dropped.
+
+    Raises `FlawlineError` for what is unreadable, damaged, not one image, or over `MAX_PIXELS`.
+
+    >>> read_image(np.zeros((2, 5, 4), np.uint8)).shape
+    (2, 5, 3)
+    """
     if isinstance(source, np.ndarray):
         return _checked(source, "the array")
     if not isinstance(source, str) and not hasattr(source, "__fspath__"):
@@ -89,6 +96,7 @@ def read_image(source: ImageSource) -> Image:
 
 
 def read_encoded(path: PathLike) -> bytes:
+    """Return an image file's bytes. Raises `FlawlineError` if it is unreadable, empty or too large."""
     with open_image_file(path) as file:
         return file.read()
 

@@ -16,11 +16,35 @@ BLOWN_OUT = "the frame is blown out: check the light and the exposure"
 BLURRED = "the frame is badly blurred: check the focus and the exposure time"
 BLANK = "the frame is blank: check the camera and that a part is in view"
 _LINES = 48
-_LEAST_SLACK, _MOST_SLACK = 0.02, 0.25
+"""Sharpness is measured on about so many rows, and as many columns."""
+_MIN_LINE_PX = 16
+"""A shorter line has no room for the coarse differences."""
+_COARSE_LAG_PX = 6
+"""Differences over this distance outlast a blur that removes those between neighbours."""
+_CLIPPED_GREY = 250
+"""From this grey a pixel counts as white, since noise and compression scatter the clipped ones."""
+_OUTLIER_PERCENT = 1
+"""So many of the frames learned from may be bad themselves, and yet cannot switch a check off."""
+
+# A usable frame keeps these shares of what the poorest frame learned from had. They are low, so that a drifting light
+# or focus is still inspected, and only a frame in which defects would be lost is refused.
+_MIN_EXPOSURE_SHARE = 0.25
+_MIN_CONTRAST_SHARE = 0.15
+_MIN_DETAIL_SHARE = 0.4
+_MIN_EDGES_SHARE = 0.55
+_MIN_STRUCTURE_SHARE = 0.2
+
+_MAX_NEWLY_CLIPPED_SHARE = 0.75
+"""A frame is blown out if more than this share of the pixels that were not white has turned white."""
+_STRUCTURED_SHARE = 0.4
+"""A surface with less of its contrast in structure looks like noise itself, and has no structure to ask for."""
+_MIN_SIZE_SLACK, _MAX_SIZE_SLACK = 0.02, 0.25
 """By what share a side may lie beyond those learned from: a few pixels for one camera, and more if frames varied."""
 
 
 class FrameStats(NamedTuple):
+    """What tells a usable frame from a bad one. `exposure` is in grey levels, and the size in pixels."""
+
     exposure: float
     clipped: float
     """The share of pixels at white."""
@@ -48,9 +72,17 @@ def frame_stats(image: Image) -> FrameStats:
     # Motion blurs one direction only, so the worse direction counts.
     detail, edges, noise = np.min([_sharpness(lines) for lines in greys], axis=0).tolist()
     scale = max(level, 1.0)
-    clipped, contrast = float(np.mean(values >= 250)), float(values.std()) / scale
-    structure = max(map(_structure, greys)) / scale
-    return FrameStats(level, clipped, contrast, detail, edges, noise / scale, structure, *image.shape[1::-1])
+    return FrameStats(
+        exposure=level,
+        clipped=float(np.mean(values >= _CLIPPED_GREY)),
+        contrast=float(values.std()) / scale,
+        detail=detail,
+        edges=edges,
+        noise=noise / scale,
+        structure=max(map(_structure, greys)) / scale,
+        width=image.shape[1],
+        height=image.shape[0],
+    )
 
 
 def _structure(lines: Image) -> float:
@@ -62,16 +94,19 @@ def _structure(lines: Image) -> float:
 
 
 def _sharpness(lines: Image) -> tuple[float, float, float]:
-    if lines.shape[1] < 16:
+    """Return the `detail`, the `edges` and the unscaled `noise` of `FrameStats`, along these rows."""
+    if lines.shape[1] < _MIN_LINE_PX:
         return 0.0, 0.0, 0.0
-    fine, coarse = (lines[:, lag:] - lines[:, :-lag] for lag in (1, 6))
+    fine, coarse = (lines[:, lag:] - lines[:, :-lag] for lag in (1, _COARSE_LAG_PX))
     curvature = cv2.norm(fine[:, 1:], fine[:, :-1], cv2.NORM_L1) / fine.size
-    detail = curvature / (cv2.norm(coarse[:, 6:], coarse[:, :-6], cv2.NORM_L1) / coarse.size + 1e-3)
+    coarse_curvature = cv2.norm(coarse[:, _COARSE_LAG_PX:], coarse[:, :-_COARSE_LAG_PX], cv2.NORM_L1) / coarse.size
+    detail = curvature / (coarse_curvature + 1e-3)
     edges = (cv2.norm(fine * fine, cv2.NORM_L2) / (cv2.norm(coarse * coarse, cv2.NORM_L2) + 1e-3)) ** 0.5
     return detail, edges, curvature
 
 
 def usual_sharpness(frames: Sequence[FrameStats]) -> float:
+    """Return the frames' median `edges`, which is never zero."""
     return max(float(np.median([frame.edges for frame in frames])), 1e-3)
 
 
@@ -83,13 +118,15 @@ class FrameSizes(Settings):
 
     @classmethod
     def learn(cls, sizes: Sequence[tuple[int, int]]) -> Self:
+        """Return the range of these widths and heights in pixels."""
         sides = np.sort(sizes, axis=1)
         return cls(least=sides.min(0).tolist(), greatest=sides.max(0).tolist())
 
     def faults(self, size: tuple[int, int], may_be_larger: bool = False) -> list[str]:
         """Return in words that a frame of this width and height is a scrap or another camera's; else nothing."""
         spread = np.max(np.divide(self.greatest, self.least)) - 1
-        room, sides = 1 + np.clip(spread, _LEAST_SLACK, _MOST_SLACK), np.sort(size)
+        room = 1 + np.clip(spread, _MIN_SIZE_SLACK, _MAX_SIZE_SLACK)
+        sides = np.sort(size)
         if (sides * room >= self.least).all() and (may_be_larger or (sides / room <= self.greatest).all()):
             return []
         known = " to ".join(dict.fromkeys(f"{long}x{short}" for short, long in (self.least, self.greatest)))
@@ -110,17 +147,17 @@ class FrameLimits(Settings):
 
     @classmethod
     def learn(cls, frames: Sequence[FrameStats]) -> Self:
-        # Percentiles, so that a few bad frames in a large set cannot switch a check off.
-        low = FrameStats(*np.percentile(frames, 1, axis=0, method="lower").tolist())
-        clipped = float(np.percentile([frame.clipped for frame in frames], 99, method="higher"))
+        """Return the limits for a model that learns from these frames."""
+        poorest = FrameStats(*np.percentile(frames, _OUTLIER_PERCENT, axis=0, method="lower").tolist())
+        clipped = float(np.percentile([frame.clipped for frame in frames], 100 - _OUTLIER_PERCENT, method="higher"))
+        structured = all(frame.structure > _STRUCTURED_SHARE * frame.contrast for frame in frames)
         return cls(
-            min_exposure=0.25 * low.exposure,
-            max_clipped=clipped + 0.75 * (1 - clipped),
-            min_contrast=0.15 * low.contrast,
-            min_detail=0.4 * low.detail,
-            min_edges=0.55 * low.edges,
-            # A surface that itself looks like noise has no structure to ask for.
-            min_structure=0.2 * low.structure if all(f.structure > 0.4 * f.contrast for f in frames) else 0,
+            min_exposure=_MIN_EXPOSURE_SHARE * poorest.exposure,
+            max_clipped=clipped + _MAX_NEWLY_CLIPPED_SHARE * (1 - clipped),
+            min_contrast=_MIN_CONTRAST_SHARE * poorest.contrast,
+            min_detail=_MIN_DETAIL_SHARE * poorest.detail,
+            min_edges=_MIN_EDGES_SHARE * poorest.edges,
+            min_structure=_MIN_STRUCTURE_SHARE * poorest.structure if structured else 0,
             sizes=FrameSizes.learn([(frame.width, frame.height) for frame in frames]),
         )
 

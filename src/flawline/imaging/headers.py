@@ -14,7 +14,8 @@ from flawline.core.types import PathLike
 MAX_PIXELS = 400_000_000
 MAX_FILE_BYTES = 2_000_000_000
 TIFF_STARTS = b"II", b"MM"
-_LONGEST_START = 4096
+_MAX_REMEMBERED_BYTES = 4096
+"""A longer header is parsed for every file: it holds EXIF data or a preview, which differ from file to file."""
 
 # Pillow reads only the headers. Its classes are used directly because Image.open has a lower, process-wide limit.
 _HEADER_READERS: dict[tuple[bytes, ...], Callable[[BinaryIO], ImageFile.ImageFile]] = {
@@ -67,10 +68,11 @@ def _stored_layout(file: BinaryIO) -> tuple[int, int, int, bool]:
 
 
 def open_image_file(path: PathLike) -> BinaryIO:
+    """Open a file to read its bytes. Raises `FlawlineError` if it is unreadable, empty or over `MAX_FILE_BYTES`."""
     try:
-        facts = os.stat(path)
-        size = facts.st_size
-        if not stat.S_ISREG(facts.st_mode):
+        status = os.stat(path)
+        size = status.st_size
+        if not stat.S_ISREG(status.st_mode):
             raise FlawlineError(path, "is not a file", "Name an image file")
         if size == 0:
             raise FlawlineError(path, "is empty", SAVE_AGAIN)
@@ -89,15 +91,18 @@ class HeaderReader:
     """Reads many files' headers. One camera's files mostly begin with the same bytes, which need parsing only once."""
 
     def __init__(self) -> None:
-        self._start, self._header = b"", Header(0, 0)
+        self._start = b""
+        self._header = Header(0, 0)
 
     def read(self, path: PathLike) -> Header:
+        """Return a file's header, with the errors of `open_image_file` and `parse_header`."""
         with open_image_file(path) as file:
             if not self._start or file.read(len(self._start)) != self._start:
                 file.seek(0)
-                self._header, length = parse_header(file, path), file.tell()
+                self._header = parse_header(file, path)
+                length = file.tell()
                 file.seek(0)
-                start = file.read(min(length, _LONGEST_START + 1))
+                start = file.read(min(length, _MAX_REMEMBERED_BYTES + 1))
                 # A TIFF's header may lie anywhere in its file.
-                self._start = b"" if start.startswith(TIFF_STARTS) or len(start) > _LONGEST_START else start
+                self._start = b"" if start.startswith(TIFF_STARTS) or len(start) > _MAX_REMEMBERED_BYTES else start
             return self._header

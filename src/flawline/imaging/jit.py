@@ -8,6 +8,7 @@ from numba import njit
 
 
 def compiled[Function: Callable[..., Any]](function: Function) -> Function:
+    """Return `function` compiled by Numba on first use, with fast arithmetic and NumPy's division by zero."""
     jit = partial(njit, nogil=True, fastmath=True, error_model="numpy")
     try:
         return jit(cache=True)(function)
@@ -16,4 +17,5 @@ def compiled[Function: Callable[..., Any]](function: Function) -> Function:
 
 
 def inlined[Function: Callable[..., Any]](function: Function) -> Function:
+    """Return `function` compiled into each `compiled` function that calls it."""
     return njit(fastmath=True, error_model="numpy", inline="always")(function)

@@ -35,7 +35,8 @@ class _Layout(NamedTuple):
 
     @classmethod
     def of(cls, data: bytes) -> _Layout:
-        segments, position = [], len(START)
+        segments = []
+        position = len(START)
         while marker := _MARKER.search(data, position):
             position = marker.end() + int.from_bytes(data[marker.end() : marker.end() + 2])
             segments.append(data[marker.start() : position])

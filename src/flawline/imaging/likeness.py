@@ -7,13 +7,25 @@ from flawline.imaging.light import sparse
 
 UNLIKE = "the frame is unlike those the model learned from: check the part and the model"
 _BINS = 8
+_BINS_PER_EXPOSURE = 4
+"""The exposure lies in the middle of the histogram, which leaves room for highlights."""
+_SAMPLED_PIXELS = 2000
 _FEATURES_APART = 0.6
+"""The distance between mean features, as a share of their length, that alone makes two pictures unrelated."""
 _GREYS_APART = 0.42
+"""The same for the distance between the roots of their histograms."""
+_NEAREST_PERCENTILE = 98
+_NEAREST_MARGIN = 2
+"""A frame may lie so many times further from the known ones than that percentile of them lie from another part."""
+_PAIR_PERCENTILE = 80
+"""A frame may also lie as far away as this percentile of the pairs of known frames."""
 
 
 def signature_of(features: Array, working: Image, exposure: float) -> Array:
-    """Append a histogram that gain does not change. A pixel is shared between two bins, so none sits on a brink."""
-    places = np.minimum(sparse(working, 2000).ravel() * (4 / max(exposure, 1)), _BINS - 1.001)
+    """Return the mean `features` with a histogram of the `working` image that gain does not change."""
+    greys = sparse(working, _SAMPLED_PIXELS).ravel()
+    places = np.minimum(greys * (_BINS_PER_EXPOSURE / max(exposure, 1)), _BINS - 1.001)
+    # A pixel is shared between two bins, so that none sits on a brink.
     bins, above = places.astype(int), places % 1
     shares = (np.bincount(bins, 1 - above, _BINS) + np.bincount(bins + 1, above, _BINS)) / len(places)
     return np.concatenate([features, np.sqrt(shares)]).astype(np.float32)
@@ -27,13 +39,17 @@ def signature_distances(signature: Array, known: Array) -> Array:
 
 
 def likeness_limit(known: Array, groups: Array) -> float:
-    """Return the distance beyond which a frame is plainly of something else.
+    """Return the distance beyond which a frame is plainly of something else. `groups` names each known one's part.
 
     It is at least twice what separates the known frames from those of other physical parts, and more than most of
     them lie apart: circuit boards differ widely from view to view.
     """
-    apart = np.array([signature_distances(one, known) for one in known])
     if len(set(groups)) < 2:
         return 1.0
-    nearest = np.where(groups[:, None] != groups, apart, np.inf).min(1)
-    return max(1.0, 2 * float(np.percentile(nearest, 98)), float(np.percentile(apart, 80)))
+    distances = np.array([signature_distances(signature, known) for signature in known])
+    to_other_part = np.where(groups[:, None] != groups, distances, np.inf).min(1)
+    return max(
+        1.0,
+        _NEAREST_MARGIN * float(np.percentile(to_other_part, _NEAREST_PERCENTILE)),
+        float(np.percentile(distances, _PAIR_PERCENTILE)),
+    )

@@ -7,10 +7,12 @@ import numpy as np
 
 from flawline.core.types import Array
 
-_MOST = 2000
+_MAX_REGIONS = 2000
 
 
 class Region(NamedTuple):
+    """Connected pixels, whose box has its top left corner at `x`, `y`, and the map's highest value on them."""
+
     x: int
     y: int
     pixels: Array
@@ -24,12 +26,12 @@ def regions_above(values: Array, least: float, bridge: int = 1) -> list[Region]:
     A part with thousands is ruined anyway: the rest are then returned together, as one.
     """
     above = cv2.dilate((values >= least).astype(np.uint8), np.ones((bridge, bridge), np.uint8))
-    count, numbers, stats, _ = cv2.connectedComponentsWithStats(above)
-    if count > _MOST:
-        numbers = np.minimum(numbers, _MOST)
-        stats[_MOST, :4] = cv2.boundingRect((numbers == _MOST).astype(np.uint8))
+    count, labels, stats, _ = cv2.connectedComponentsWithStats(above)
+    if count > _MAX_REGIONS:
+        labels = np.minimum(labels, _MAX_REGIONS)
+        stats[_MAX_REGIONS, :4] = cv2.boundingRect((labels == _MAX_REGIONS).astype(np.uint8))
     regions = []
-    for number, (x, y, width, height, _) in enumerate(stats[1 : _MOST + 1].tolist(), 1):
-        pixels = numbers[y : y + height, x : x + width] == number
+    for label, (x, y, width, height, _) in enumerate(stats[1 : _MAX_REGIONS + 1].tolist(), 1):
+        pixels = labels[y : y + height, x : x + width] == label
         regions.append(Region(x, y, pixels, float(values[y : y + height, x : x + width][pixels].max())))
     return regions

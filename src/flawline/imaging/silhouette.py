@@ -5,7 +5,30 @@ import numpy as np
 
 from flawline.core.types import Array, Image
 
-_LEAST_CONTRAST = 10.0
+_BLURS_PX = 0.8, 3.0
+"""A slight blur keeps thin features. The strong one is tried next, and makes a textured belt plain."""
+_PLANE_FITS = 3
+_PLANE_PERCENTILE = 70
+"""Each fit of the background uses so many percent of the rim, so that what crosses the rim does not tilt it."""
+_MIN_CONTRAST_GREYS = 10.0
+"""What differs less from the background is a stain or uneven light."""
+_SPREAD_PERCENTILE = 80
+_MIN_CONTRAST_SPREADS = 3
+"""A part differs from the background so many times more than that percentile of the rim does."""
+_MAX_COVERED_RIM_SHARE = 0.12
+"""If more of the rim stands out, there is no plain background."""
+_PART_LEVEL_SHARE = 0.7
+"""The outline is drawn at this share of Otsu's threshold, so that a part's fainter areas stay in it."""
+_MIN_AREA_PX = 16
+"""If nothing is larger, only dust is in view."""
+_MIN_AREA_SHARE = 0.03
+"""What is smaller than this share of the largest piece is a speck."""
+_SHARP_LEVEL_SHARE = 0.5
+_SHARP_STEP_SHARE = 0.4
+_STEEP_PERCENTILE = 90
+"""An outline is sharp where its step is over those shares of Otsu's threshold, or of this percentile of its steps."""
+_SHADOWLESS_SHARE = 0.85
+"""An outline with more than this share of it sharp has no shadow worth cutting off."""
 
 
 def rim_pixels(image: Array) -> Array:
@@ -16,17 +39,13 @@ def rim_pixels(image: Array) -> Array:
 def _background(image: Image) -> Array:
     """Return the plane that fits most of the image's rim, so that uneven light is no part."""
     height, width = image.shape[:2]
-    places = np.dstack(
-        [
-            *np.meshgrid(np.linspace(-1, 1, width, dtype=np.float32), np.linspace(-1, 1, height, dtype=np.float32)),
-            np.ones((height, width), np.float32),
-        ]
-    )
+    x, y = np.meshgrid(np.linspace(-1, 1, width, dtype=np.float32), np.linspace(-1, 1, height, dtype=np.float32))
+    places = np.dstack([x, y, np.ones_like(x)])
     basis, values = rim_pixels(places), rim_pixels(image)
     errors = np.abs(values - np.median(values, axis=0)).max(1)
-    for _ in range(3):
-        usual = errors <= np.percentile(errors, 70)
-        plane = np.linalg.lstsq(basis[usual], values[usual])[0]
+    for _ in range(_PLANE_FITS):
+        inliers = errors <= np.percentile(errors, _PLANE_PERCENTILE)
+        plane = np.linalg.lstsq(basis[inliers], values[inliers])[0]
         errors = np.abs(values - basis @ plane).max(1)
     return places @ plane
 
@@ -36,39 +55,42 @@ def find_silhouette(image: Image) -> Array | None:
 
     Specks are left out, and so is what reaches in from the rim, unless it is the largest thing in view.
     """
-    for blur in (0.8, 3.0):
+    for blur in _BLURS_PX:
         smooth = cv2.GaussianBlur(image.astype(np.float32), (0, 0), blur).reshape(*image.shape[:2], -1)
-        apart = cv2.convertScaleAbs(np.abs(smooth - _background(smooth)).max(2))
-        split, _ = cv2.threshold(apart, 0, 1, cv2.THRESH_OTSU)
-        spread = float(np.percentile(rim_pixels(apart), 80))
-        if split >= max(_LEAST_CONTRAST, 3 * spread) and (rim_pixels(apart) > split).mean() < 0.12:
-            _, numbers, stats, _ = cv2.connectedComponentsWithStats(
-                (apart > max(0.7 * split, 3 * spread)).astype(np.uint8)
-            )
-            areas = np.concatenate([[0], stats[1:, cv2.CC_STAT_AREA]])
-            if areas.max() < 16:
-                return None
-            kept = areas >= 0.03 * areas.max()
-            kept[np.unique(rim_pixels(numbers))] = False
-            kept[areas.argmax()] = True
-            return _without_shadows(kept[numbers], smooth, split)
+        difference = cv2.convertScaleAbs(np.abs(smooth - _background(smooth)).max(2))
+        otsu_level, _ = cv2.threshold(difference, 0, 1, cv2.THRESH_OTSU)
+        rim = rim_pixels(difference)
+        noise_limit = _MIN_CONTRAST_SPREADS * float(np.percentile(rim, _SPREAD_PERCENTILE))
+        if otsu_level >= max(_MIN_CONTRAST_GREYS, noise_limit) and (rim > otsu_level).mean() < _MAX_COVERED_RIM_SHARE:
+            silhouette = _without_specks(difference > max(_PART_LEVEL_SHARE * otsu_level, noise_limit))
+            return None if silhouette is None else _without_shadows(silhouette, smooth, otsu_level)
     return None
 
 
-def _without_shadows(silhouette: Array, smooth: Array, split: float) -> Array:
+def _without_specks(foreground: Array) -> Array | None:
+    """Return the largest piece and those of some size that stay off the rim, or None if all are specks."""
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(foreground.astype(np.uint8))
+    areas = np.concatenate([[0], stats[1:, cv2.CC_STAT_AREA]])
+    if areas.max() < _MIN_AREA_PX:
+        return None
+    kept = areas >= _MIN_AREA_SHARE * areas.max()
+    kept[np.unique(rim_pixels(labels))] = False
+    kept[areas.argmax()] = True
+    return kept[labels]
+
+
+def _without_shadows(silhouette: Array, smooth: Array, otsu_level: float) -> Array:
     """A shadow fades out, and a part ends sharply: keep what lies within the hull of the sharp stretches of outline."""
-    outline = np.concatenate(
-        cv2.findContours(silhouette.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
-    )[:, 0]
-    steps = (
-        cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
-        .reshape(smooth.shape)
-        .max(2)[tuple(outline.T[::-1])]
-    )
-    sharp = outline[steps > min(0.5 * split, 0.4 * np.percentile(steps, 90))]
-    if len(sharp) > 0.85 * len(outline) or len(sharp) < 3:
+    contours, _ = cv2.findContours(silhouette.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
+    outline = np.concatenate(contours)[:, 0]
+    gradient = cv2.morphologyEx(smooth, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8)).reshape(smooth.shape).max(2)
+    steps = gradient[outline[:, 1], outline[:, 0]]
+    min_step = min(_SHARP_LEVEL_SHARE * otsu_level, _SHARP_STEP_SHARE * np.percentile(steps, _STEEP_PERCENTILE))
+    sharp = outline[steps > min_step]
+    if len(sharp) > _SHADOWLESS_SHARE * len(outline) or len(sharp) < 3:
         return silhouette
-    return silhouette & grown(cv2.fillConvexPoly(np.zeros(silhouette.shape, np.uint8), cv2.convexHull(sharp), 1), 1)
+    hull = cv2.fillConvexPoly(np.zeros(silhouette.shape, np.uint8), cv2.convexHull(sharp), 1)
+    return silhouette & grown(hull, 1)
 
 
 def outer_shape(silhouette: Array) -> Array:
@@ -79,6 +101,6 @@ def outer_shape(silhouette: Array) -> Array:
 
 
 def grown(pixels: Array, reach: int) -> Array:
-    """Return boolean pixels grown by `reach`, or shrunk if it is negative."""
+    """Return boolean pixels dilated by a disc of `reach` pixels' radius, or eroded if it is negative."""
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * abs(reach) + 1,) * 2)
     return (cv2.dilate if reach >= 0 else cv2.erode)(pixels.astype(np.uint8), disc) > 0

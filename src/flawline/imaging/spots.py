@@ -7,6 +7,8 @@ from flawline.core.types import Array
 
 MIN_CONTRAST = 6.0
 """In standard deviations of the background. Noise alone breaks a fainter defect into pieces, so it counts as one."""
+_CONTRAST_PERCENTILE = 80
+"""A defect's usual contrast is this percentile of its pixels', above those of its blurred edge."""
 _GAP_SHARE = 0.3
 """Pieces are apart if the difference between them falls below this share of the defect's usual contrast."""
 _PEAK_SHARE = 0.6
@@ -23,14 +25,18 @@ def count_spots(difference: Array, pixels: Array, noise: float) -> int:
     `difference` from the background is positive on the defect, and `noise` is its standard deviation elsewhere.
     The dashes of a broken scratch are one mark. Scratches side by side, and pits, are one each.
     """
-    if not pixels.any() or (contrast := float(np.percentile(difference[pixels], 80))) < MIN_CONTRAST * noise:
+    if not pixels.any():
         return 1
-    _, numbers = cv2.connectedComponents((pixels | (difference >= _GAP_SHARE * contrast)).view(np.uint8))
-    marked = np.unique(numbers[pixels & (difference >= _PEAK_SHARE * contrast)])
+    contrast = float(np.percentile(difference[pixels], _CONTRAST_PERCENTILE))
+    if contrast < MIN_CONTRAST * noise:
+        return 1
+    _, labels = cv2.connectedComponents((pixels | (difference >= _GAP_SHARE * contrast)).view(np.uint8))
+    marked = np.unique(labels[pixels & (difference >= _PEAK_SHARE * contrast)])
     if not 1 < len(marked) <= _MAX_JOINED:
         return max(len(marked), 1)
-    points, owners = np.argwhere(pixels), numbers[pixels]
-    pieces = [points[owners == number] for number in marked]
+    points = np.argwhere(pixels)
+    point_labels = labels[pixels]
+    pieces = [points[point_labels == label] for label in marked]
     lines = np.arange(len(pieces))
     for index in range(len(pieces)):
         for following in _continuations(index, pieces):

@@ -30,5 +30,8 @@ def tiles(width: int, height: int, longest: int, margin: int, grid: int) -> list
 
     Each reads `margin` pixels beyond its own. Tiles start on multiples of `grid` (as `margin` must be),
     so that a network with that stride sees the same samples wherever the seams fall.
+
+    >>> [(x.start, x.stop) for x, _ in tiles(2000, 500, longest=1280, margin=96, grid=16)]
+    [(0, 1088), (896, 2000)]
     """
     return list(product(_spans(width, longest, margin, grid), _spans(height, longest, margin, grid)))

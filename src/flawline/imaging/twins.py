@@ -9,7 +9,10 @@ from flawline.imaging.decode import list_images
 
 
 class Twins:
-    """A folder that holds each image's good twin under the same name, or one golden image for all."""
+    """A folder that holds each image's good twin under the same name, or one golden image for all.
+
+    Raises `FlawlineError` if `reference` does not exist, or is a folder without images.
+    """
 
     def __init__(self, reference: PathLike) -> None:
         self.path = Path(reference)
@@ -17,15 +20,18 @@ class Twins:
             raise FlawlineError(reference, "does not exist", "Name a folder of good twins, or one golden image")
         self.golden = not self.path.is_dir()
         self._by_stem: dict[str, list[Path]] = {}
-        for twin in map(Path, () if self.golden else list_images([reference])):
-            self._by_stem.setdefault(twin.stem.casefold(), []).append(twin)
+        if not self.golden:
+            for twin in map(Path, list_images([reference])):
+                self._by_stem.setdefault(twin.stem.casefold(), []).append(twin)
 
     def of(self, image: PathLike) -> Path:
         """Return an image's twin, or where a missing one should lie. Of namesakes, the one in like folders wins."""
         if self.golden:
             return self.path
-        own = Path(image)
-        namesakes = self._by_stem.get(own.stem.casefold(), [self.path / own.name])
-        return max(
-            namesakes, key=lambda twin: len(os.path.commonprefix([twin.parent.parts[::-1], own.parent.parts[::-1]]))
-        )
+        path = Path(image)
+
+        def shared_folder_names(twin: Path) -> int:
+            return len(os.path.commonprefix([twin.parent.parts[::-1], path.parent.parts[::-1]]))
+
+        namesakes = self._by_stem.get(path.stem.casefold(), [self.path / path.name])
+        return max(namesakes, key=shared_folder_names)

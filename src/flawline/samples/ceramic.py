@@ -13,7 +13,14 @@ from flawline.core.types import Array, Image
 from flawline.samples.drawing import blob, photograph, smooth_noise, stroke, wandering_line
 
 SIZE = 640, 480
+"""Width and height in pixels."""
+_CELL = 160
+"""Each defect lies in a square of this side of its own, so that no two touch."""
+_COLUMNS, _ROWS = SIZE[0] // _CELL, SIZE[1] // _CELL
+_MASK_COVERAGE = 0.4
+"""A pixel that is covered more belongs to the true mask: under half, so that a hairline's mask is unbroken."""
 _PATCH = 112
+"""The side of the square that a defect is drawn in."""
 _MIDDLE = np.array([_PATCH / 2, _PATCH / 2])
 
 
@@ -36,14 +43,14 @@ def _pinhole(random: Generator) -> Mark:
 
 
 def _hard_crack(random: Generator) -> Mark:
-    cover = stroke((_PATCH, _PATCH), wandering_line(random, _MIDDLE, random.uniform(45, 90), 0.5), random.uniform(3, 5))
+    course = wandering_line(random, _MIDDLE, length=random.uniform(45, 90), wander=0.5)
+    cover = stroke((_PATCH, _PATCH), course, width=random.uniform(3, 5))
     return Mark(cover, -random.uniform(0.55, 0.75) * cover + _relief(cover, 0.2))
 
 
 def _crack(random: Generator) -> Mark:
-    cover = stroke(
-        (_PATCH, _PATCH), wandering_line(random, _MIDDLE, random.uniform(45, 90), 0.15), random.uniform(1, 1.5)
-    )
+    course = wandering_line(random, _MIDDLE, length=random.uniform(45, 90), wander=0.15)
+    cover = stroke((_PATCH, _PATCH), course, width=random.uniform(1, 1.5))
     return Mark(cover, -random.uniform(0.25, 0.45) * cover)
 
 
@@ -79,14 +86,13 @@ def _glaze(random: Generator) -> Array:
     y, x = np.mgrid[-1 : 1 : height * 1j, -1 : 1 : width * 1j].astype(np.float32)
     turn = random.uniform(0, np.pi)
     across = x * np.cos(turn) + y * np.sin(turn) + random.uniform(-0.4, 0.4)
-    surface = random.uniform(150, 195) * (
-        1 - random.uniform(0.05, 0.16) * across**2 + 0.04 * smooth_noise(random, SIZE, 200)
-    )
+    along = x * np.sin(turn) - y * np.cos(turn)
+    brightness = random.uniform(150, 195)
+    curvature = random.uniform(0.05, 0.16)
+    surface = brightness * (1 - curvature * across**2 + 0.04 * smooth_noise(random, SIZE, 200))
     for _ in range(random.integers(3)):
-        band = (
-            across - random.uniform(-0.8, 0.8) + random.uniform(-0.2, 0.2) * (x * np.sin(turn) - y * np.cos(turn)) ** 2
-        )
-        surface += random.uniform(20, 55) * np.exp(-np.square(band / random.uniform(0.03, 0.12)))
+        from_highlight = across - random.uniform(-0.8, 0.8) + random.uniform(-0.2, 0.2) * along**2
+        surface += random.uniform(20, 55) * np.exp(-np.square(from_highlight / random.uniform(0.03, 0.12)))
     dust = np.zeros((height, width), np.float32)
     dust[random.integers(height, size=30), random.integers(width, size=30)] = random.uniform(-0.7, 0.5, 30)
     return surface * (1 + 0.004 * smooth_noise(random, SIZE, 5) + cv2.GaussianBlur(dust, (0, 0), 0.8))
@@ -97,9 +103,11 @@ def render_ceramic(random: Generator, count: int) -> tuple[Image, Defects]:
     surface = _glaze(random)
     labels = [CLASSES[index] for index in random.integers(len(CLASSES), size=count)]
     masks = []
-    for label, cell in zip(labels, random.permutation(12), strict=False):
-        x, y = (np.array([cell % 4, cell // 4]) * 160 + random.integers(160 - _PATCH, size=2)).tolist()
+    for label, cell in zip(labels, random.permutation(_COLUMNS * _ROWS), strict=False):
+        x, y = (
+            np.array([cell % _COLUMNS, cell // _COLUMNS]) * _CELL + random.integers(_CELL - _PATCH, size=2)
+        ).tolist()
         mark = _MARKS[label](random)
         surface[y : y + _PATCH, x : x + _PATCH] *= 1 + mark.change
-        masks.append(Bitmap.from_pixels(mark.cover > 0.4, x, y))
-    return photograph(random, surface, 1.5), Defects([mask_box(mask) for mask in masks], labels, masks=masks)
+        masks.append(Bitmap.from_pixels(mark.cover > _MASK_COVERAGE, x, y))
+    return photograph(random, surface, noise=1.5), Defects([mask_box(mask) for mask in masks], labels, masks=masks)

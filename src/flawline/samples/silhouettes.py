@@ -12,7 +12,9 @@ from flawline.samples.drawing import circle, fill, photograph, stroke
 SIZE = 640, 480
 CENTRE = 319.5, 239.5
 CONTOURS = {"characters": 7, "digits": 3, "ratchet": 2}
+"""The number of closed contours of each object."""
 LIGHTS = (0.45, 0.58, 0.72, 0.86, 1.0)
+"""Levels of the backlight, as shares of the brightest."""
 
 
 def _arc(x: float, y: float, radius: float, start: float, stop: float) -> Array:
@@ -20,23 +22,31 @@ def _arc(x: float, y: float, radius: float, start: float, stop: float) -> Array:
     return np.column_stack([x + radius * np.cos(turn), y + radius * np.sin(turn)])
 
 
+def _digits() -> list[Array]:
+    two = np.vstack([_arc(-90, -28, 27, 190, 395), [(-117, 55), (-60, 55)]])
+    five = np.vstack([[(25, -55), (-20, -55)], _arc(-3, 22, 33, 235, 505)])
+    seven = np.array([(62, -55), (120, -55), (82, 55)])
+    return [two, five, seven]
+
+
+def _characters() -> list[Array]:
+    letter_p = np.vstack([[(-150, 50), (-150, -50)], _arc(-128, -22, 28, 270, 450), [(-150, 6)]])
+    letter_a = np.array([(-92, 50), (-58, -50), (-24, 50), (-33, 24), (-83, 24)])
+    letter_l = np.array([(5, -50), (5, 50), (45, 50)])
+    letter_t = np.array([(50, -50), (104, -50), (77, -50), (77, 50)])
+    letter_e = np.array([(165, -50), (128, -50), (128, 0), (155, 0), (128, 0), (128, 50), (165, 50)])
+    return [letter_p, letter_a, letter_l, letter_t, letter_e]
+
+
 @cache
 def upright(name: str) -> Array:
-    """Return an object's coverage in the middle of the frame."""
+    """Return the coverage of an object named in `CONTOURS`, in the middle of the frame. The array is shared."""
     if name == "ratchet":
         teeth = circle(0, 0, np.tile([105.0, 128, 124, 119, 114, 109], 12), 72)
         bore = np.vstack([_arc(0, 0, 40, 17, 343), [(54, -11), (54, 11)]])
         return fill(SIZE, teeth + CENTRE, bore + CENTRE)
-    if name == "digits":
-        two = np.vstack([_arc(-90, -28, 27, 190, 395), [(-117, 55), (-60, 55)]])
-        five = np.vstack([[(25, -55), (-20, -55)], _arc(-3, 22, 33, 235, 505)])
-        lines = [two, five, np.array([(62, -55), (120, -55), (82, 55)])]
-    else:
-        p = np.vstack([[(-150, 50), (-150, -50)], _arc(-128, -22, 28, 270, 450), [(-150, 6)]])
-        a = np.array([(-92, 50), (-58, -50), (-24, 50), (-33, 24), (-83, 24)])
-        r_and_t = [np.array([(5, -50), (5, 50), (45, 50)]), np.array([(50, -50), (104, -50), (77, -50), (77, 50)])]
-        lines = [p, a, *r_and_t, np.array([(165, -50), (128, -50), (128, 0), (155, 0), (128, 0), (128, 50), (165, 50)])]
-    return np.max([stroke(SIZE, line + CENTRE, 13) for line in lines], axis=0)
+    lines = _digits() if name == "digits" else _characters()
+    return np.max([stroke(SIZE, line + CENTRE, width=13) for line in lines], axis=0)
 
 
 def placed(cover: Array, angle: float, shift: tuple[float, float] = (0, 0)) -> Array:
