@@ -92,9 +92,9 @@ def test_bwp_equals_the_papers_sum_over_all_pairs():
     values = np.random.default_rng(0).normal(size=60)
     labels = kmeans(values, 3)
     terms = []
-    for value, own in zip(values, labels, strict=True):
-        within = np.square(values[labels == own] - value).sum() / ((labels == own).sum() - 1)
-        between = min(np.square(values[labels == other] - value).mean() for other in {0, 1, 2} - {own})
+    for value, label in zip(values, labels, strict=True):
+        within = np.square(values[labels == label] - value).sum() / ((labels == label).sum() - 1)
+        between = min(np.square(values[labels == other] - value).mean() for other in {0, 1, 2} - {label})
         terms.append((between - within) / (between + within))
     assert mean_bwp(values, labels) == pytest.approx(np.mean(terms))
 

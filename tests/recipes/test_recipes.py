@@ -127,7 +127,7 @@ plus = 0.1
 @pytest.mark.parametrize("angle", range(0, 360, 37))
 def test_gauges_read_to_a_tenth_of_a_pixel_at_any_angle(recipe, plates, angle):
     bore, pin, pitch, width = (
-        own.value for own in recipe(SCALE + GAUGES).inspect(plates((330.3, 240.7, angle), seed=angle)).readings
+        reading.value for reading in recipe(SCALE + GAUGES).inspect(plates((330.3, 240.7, angle), seed=angle)).readings
     )
     # The renderer's fill covers a sixteenth of a pixel more than it should on each side.
     assert (10 * bore, pin, 10 * pitch, 10 * width) == pytest.approx((39.88, 17.88, 115, 260.12), abs=0.1)
@@ -185,7 +185,7 @@ def test_the_starter_judges_as_its_model_does_and_loads_with_every_line_in_use(c
     path = tmp_path / "line" / "r.toml"
     assert cli("recipe", model, "-o", path).status == 0
     plain, ruled = (
-        [line | {"ms": 0} for line in cli("inspect", own, plate_lot, "--json").lines] for own in (model, path)
+        [line | {"ms": 0} for line in cli("inspect", file, plate_lot, "--json").lines] for file in (model, path)
     )
     assert plain == ruled and plain[1]["defects"][0]["length_mm"] == pytest.approx(0.9, abs=0.06)
     assert cli("recipe", model, "-o", path).status == 2

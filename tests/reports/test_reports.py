@@ -48,7 +48,7 @@ def test_names_stay_text_in_the_page_the_charts_and_the_table(page, tmp_path):
     expect(opened(page, tmp_path / "index.html").locator("#class option")).to_have_text(["all", MARKUP, "=1+1"])
     with (tmp_path / "results.csv").open(encoding="utf-8-sig", newline="") as file:
         assert [(row["image"], row["label"]) for row in csv.DictReader(file)] == [
-            ("'@SUM(A1)</script>", own) for own in (MARKUP, "'=1+1")
+            ("'@SUM(A1)</script>", cell) for cell in (MARKUP, "'=1+1")
         ]
 
 
@@ -59,7 +59,8 @@ def test_evaluate_shows_every_miss_and_false_alarm(cli, page, detector_file, cer
     words = tmp_path / "labels.json", "--images", ceramic[1].parent, "--report", tmp_path / "report", "--json"
     (figures,) = cli("evaluate", detector_file, *words).lines
     wrong = sum(
-        own["truths"] + own["found"] - 2 * round(own["recall"] * own["truths"]) for own in figures["classes"].values()
+        scored["truths"] + scored["found"] - 2 * round(scored["recall"] * scored["truths"])
+        for scored in figures["classes"].values()
     )
     opened(page, tmp_path / "report/index.html")
     expect(page.locator('[style*="146px"] img')).to_have_count(wrong)

@@ -40,11 +40,9 @@ def _from_format_1(lines: Iterable[bytes], last_written_ns: int) -> Iterator[byt
     for line in lines:
         with suppress(ValueError, TypeError, OSError):
             (image, size, modified_ns), record = json.loads(line)
-            facts = os.stat(image)
-            untouched = (facts.st_size, facts.st_mtime_ns) == (
-                size,
-                modified_ns,
-            ) and facts.st_ctime_ns <= last_written_ns
+            status = os.stat(image)
+            matches_stamp = status.st_size == size and status.st_mtime_ns == modified_ns
+            untouched = matches_stamp and status.st_ctime_ns <= last_written_ns
             if untouched and (stamp := stamp_of(Job(image, None))):
                 yield _line([stamp, record])
 
@@ -56,8 +54,9 @@ class Journal:
     """
 
     def __init__(self, path: Path, run_with: str, rules: Rules) -> None:
-        self._path, self._rules = path, rules
-        self._places: dict[Stamp, int] = {}
+        self._path = path
+        self._rules = rules
+        self._offsets: dict[Stamp, int] = {}
         heading = _line({"journal": FORMAT, "run_with": run_with})
         try:
             if not path.exists():
@@ -73,15 +72,19 @@ class Journal:
             raise FlawlineError(
                 path, "is not a journal of this model with these options", "Use the same, or name a new file"
             )
+        self._index_entries()
+        self._images = {stamp[0] for stamp in self._offsets if stamp}
+
+    def _index_entries(self) -> None:
+        """Note where each entry after the heading starts."""
         end = self._file.tell()
         for line in self._file:
             # A line that a crash cut short is written over.
             if line.endswith(b"\n"):
                 with suppress(ValueError, LookupError, TypeError):
-                    self._places[tuple(json.loads(line)[0])] = end
+                    self._offsets[tuple(json.loads(line)[0])] = end
                 end += len(line)
         self._file.truncate(end)
-        self._images = {stamp[0] for stamp in self._places if stamp}
 
     def _migrate(self, old_heading: bytes, heading: bytes) -> None:
         with self._path.open("rb") as old:
@@ -94,11 +97,11 @@ class Journal:
     def find(self, job: Job) -> Stamp | None:
         """Return the stamp under which the journal holds a result for a job's files as they are now, if it does."""
         stamp = stamp_of(job) if os.path.abspath(job.image) in self._images else None
-        return stamp if stamp in self._places else None
+        return stamp if stamp in self._offsets else None
 
     def result(self, stamp: Stamp) -> Inspection:
         """Return the result under a stamp that `find` gave."""
-        self._file.seek(self._places[stamp])
+        self._file.seek(self._offsets[stamp])
         return from_record(json.loads(self._file.readline())[1], self._rules)
 
     def add(self, job: Job, before: Stamp | None, result: Inspection) -> None:
@@ -116,5 +119,6 @@ class Journal:
             raise FlawlineError(self._path, f"cannot be written ({error.strerror})", "Free some space") from error
 
     def close(self) -> None:
+        """Close the file. Every result was flushed when it was added."""
         with suppress(OSError):
             self._file.close()

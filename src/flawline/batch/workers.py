@@ -25,48 +25,52 @@ _WORKER_SETTINGS = {
     "MALLOC_MMAP_THRESHOLD_": "30000000",
     "MALLOC_TRIM_THRESHOLD_": "100000000",
 }
-_held: list[Inspector] = []
+_process_model: list[Inspector] = []
+"""In a worker process, the one model that it inspects with."""
 
 
 class Job(NamedTuple):
+    """An image to inspect, and its good twin if the model needs one."""
+
     image: str
     reference: PathLike | None
 
 
 class Workers(NamedTuple):
-    """`pack` turns a job into what `work` takes where it runs."""
+    """An executor that runs `concurrency` jobs at once. `pack` turns a job into what `work` takes where it runs."""
 
     executor: Executor
-    width: int
+    concurrency: int
     work: Callable[[Any], Inspection]
     pack: Callable[[Job], Any] = lambda job: job
 
 
-def _start(model: Inspector) -> None:
-    def leave_with(parent: Any) -> None:
+def _start_process(model: Inspector) -> None:
+    def exit_with(parent: Any) -> None:
         parent.join()
         os._exit(1)
 
-    threading.Thread(target=leave_with, args=[multiprocessing.parent_process()], daemon=True).start()
+    threading.Thread(target=exit_with, args=[multiprocessing.parent_process()], daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     cv2.setNumThreads(1)
-    _held.append(model)
+    _process_model.append(model)
 
 
 def _work(job: Job) -> Inspection:
-    return _held[0].inspect(job.image, reference=job.reference)
+    return _process_model[0].inspect(job.image, reference=job.reference)
 
 
 @contextmanager
-def local_workers(model: Inspector, images: int) -> Iterator[Workers]:
+def local_workers(model: Inspector, image_count: int) -> Iterator[Workers]:
+    """Yield a worker for each core: threads for a few images, and spawned processes for many."""
     cores = usable_cores()
-    if images < WORTH_PROCESSES or cores == 1:
+    if image_count < WORTH_PROCESSES or cores == 1:
         with ThreadPoolExecutor(cores) as threads:
             yield Workers(threads, cores, lambda job: model.inspect(job.image, reference=job.reference))
     else:
         for name, value in _WORKER_SETTINGS.items():
             os.environ.setdefault(name, value)
         with ProcessPoolExecutor(
-            min(cores, _MOST_PROCESSES), multiprocessing.get_context("spawn"), _start, (model,)
+            min(cores, _MOST_PROCESSES), multiprocessing.get_context("spawn"), _start_process, (model,)
         ) as processes:
             yield Workers(processes, cores, _work)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from flawline.cli import data, demo, judge, learn, serve, setup
+from flawline.cli import data, demo, inspect, learn, serve, setup
 from flawline.cli.terminal import ERROR, say
 from flawline.core.errors import FlawlineError
 
@@ -17,8 +17,8 @@ for _command in (
     data.check,
     learn.train,
     learn.teach,
-    judge.inspect,
-    judge.evaluate,
+    inspect.inspect,
+    inspect.evaluate,
     setup.calibrate,
     setup.recipe,
     serve.serve,
@@ -46,7 +46,9 @@ def run(arguments: Sequence[str] | None = None) -> int:
     try:
         app(arguments, prog_name="flawline")
     except SystemExit as end:
-        return 0 if not end.code else judge.NG if end.code == judge.SOME_REJECTED else ERROR
+        if end.code == inspect.SOME_REJECTED:
+            return inspect.NG
+        return ERROR if end.code else 0
     except FlawlineError as error:
         say(f"Error: {error}")
     except MemoryError:
@@ -59,6 +61,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> None:
+    """Run the command in `sys.argv`, and exit with its status."""
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # OpenCV would print its own complaint beside Flawline's about each damaged image.

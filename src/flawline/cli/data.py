@@ -23,9 +23,9 @@ def check(
     from flawline.datasets.summary import summarise
 
     with progress_shown() as progress:
-        read = read_dataset(data, good=good or (), images=images, unlabelled_are_good=unlabelled_are_good)
-        usable = checked(read, progress)
-    summary = summarise(read, usable)
+        dataset = read_dataset(data, good=good or (), images=images, unlabelled_are_good=unlabelled_are_good)
+        usable = checked(dataset, progress)
+    summary = summarise(dataset, usable)
     if as_json:
         print(json.dumps(summary))
     else:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from flawline.cli import options
-from flawline.cli.judge import print_evaluation
+from flawline.cli.inspect import print_evaluation
 from flawline.cli.serve import Port
 from flawline.cli.terminal import Log, progress_shown, say
 from flawline.core.errors import FlawlineError
@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from flawline.core.progress import Progress
 
 _MARK = ".flawline-demo"
+"""Marks a folder as a demo's. In its subfolders it holds the fingerprint of what the demo left there."""
+_TRAINING_IMAGES = 160
+_TEST_IMAGES = 40
+"""How many images of ceramic are rendered to train on, and to test on."""
 
 
 def demo(
@@ -103,14 +107,14 @@ def _train_on_ceramic(wanted: Path, minutes: float, weights: str | None, progres
         return say(str(error))
     say(f"Rendering glossy ceramic with six classes of defect, and training on it for {minutes:g} minutes.")
     try:
-        start = weights or backbone_weights(FAST.backbone, None)
+        start_weights = weights or backbone_weights(FAST.backbone, None)
     except FlawlineError:
         say("The backbone's weights cannot be downloaded, so training starts from random weights and is less accurate.")
-        start = RANDOM
+        start_weights = RANDOM
     with _renewed(wanted) as folder:
-        write_ceramic_set(folder / "test", 40, seed=2)
-        labels = write_ceramic_set(folder / "train", 160, seed=1)
-        train(labels, minutes=minutes, weights=start, progress=progress).save(folder / "model.flaw")
+        write_ceramic_set(folder / "test", _TEST_IMAGES, seed=2)
+        labels = write_ceramic_set(folder / "train", _TRAINING_IMAGES, seed=1)
+        train(labels, minutes=minutes, weights=start_weights, progress=progress).save(folder / "model.flaw")
         _show(folder, "Rendered ceramic", progress)
 
 
@@ -123,7 +127,9 @@ def _show(folder: Path, title: str, progress: Progress) -> None:
     from flawline.reports.lot import reporting
 
     samples = read_dataset(folder / "test").samples
-    results = inspect_images(load(folder / "model.flaw", threads=1), [s.image for s in samples], None, progress)
+    results = inspect_images(
+        load(folder / "model.flaw", threads=1), [sample.image for sample in samples], None, progress
+    )
     figures = measure(samples, list(reporting(results, folder / "report", title)))
     print(f"\n{title}, on parts that the model has not seen:")
     print_evaluation(figures)

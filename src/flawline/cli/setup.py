@@ -21,19 +21,21 @@ def calibrate(
 ) -> None:
     """Store a scale in a model, so that sizes come in millimetres."""
     from flawline.imaging.decode import read_image
-    from flawline.metrology import calibration as scale
+    from flawline.metrology import calibration
     from flawline.models.load import load_model
 
-    own, pixels = load_model(model, threads=1), read_image(image)
+    loaded = load_model(model, threads=1)
+    pixels = read_image(image)
+    height, width = pixels.shape[:2]
     if square_mm is not None and mm_per_px is None:
-        own.scale, error = scale.calibrate(pixels, square_mm, image)
-        say(f"The board's corners fit to {error:.2f} px.")
+        loaded.scale, error_px = calibration.calibrate(pixels, square_mm, image)
+        say(f"The board's corners fit to {error_px:.2f} px.")
     elif mm_per_px is not None and square_mm is None:
-        own.scale = scale.Scale.uniform(mm_per_px, (pixels.shape[1], pixels.shape[0]))
+        loaded.scale = calibration.Scale.uniform(mm_per_px, (width, height))
     else:
         raise FlawlineError("calibrate", "needs one of --square-mm and --mm-per-px", "See `flawline calibrate --help`")
-    own.save(model)
-    say(f"Stored {own.scale.mm_per_px:.5g} mm a pixel in {model}, for images of {pixels.shape[1]}x{pixels.shape[0]}.")
+    loaded.save(model)
+    say(f"Stored {loaded.scale.mm_per_px:.5g} mm a pixel in {model}, for images of {width}x{height}.")
 
 
 def recipe(

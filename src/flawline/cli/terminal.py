@@ -9,6 +9,9 @@ from typing import override
 from flawline.core.progress import Progress
 
 ERROR = 2
+"""The exit status for an image that was not inspected, a wrong call or a crash."""
+_LOG_INTERVAL_SECONDS = 15
+"""A log gets a line of progress this often: enough to show life, without filling the file."""
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(10), *range(11, 32), *range(127, 160))}
 
 
@@ -18,12 +21,19 @@ def plain(text: str) -> str:
 
 
 def say(message: str) -> None:
+    """Print a message on stderr, apart from the results."""
     print(plain(message), file=sys.stderr, flush=True)
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:
-    """Print rows in columns, the first column to the left; a float has three decimals and None is a dash."""
-    cells = [[f"{c:.3f}" if isinstance(c, float) else "-" if c is None else plain(str(c)) for c in row] for row in rows]
+    """Print rows in columns, the first column to the left; a float has three decimals and None is a dash.
+
+    >>> print_table([("class", "AP"), ("pit", 0.5), ("crack", None)])
+    class     AP
+    pit    0.500
+    crack      -
+    """
+    cells = [[_cell_text(value) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for first, *rest in cells:
         print(
@@ -31,8 +41,14 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
         )
 
 
+def _cell_text(value: object) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.3f}" if isinstance(value, float) else plain(str(value))
+
+
 class Log(Progress):
-    """For a log file: a line every quarter of a minute."""
+    """Progress for a log file, as an occasional line."""
 
     def __init__(self) -> None:
         self._last = time.monotonic()
@@ -43,13 +59,14 @@ class Log(Progress):
 
     @override
     def advance(self, stage: str, done: float) -> None:
-        if time.monotonic() - self._last > 15:
+        if time.monotonic() - self._last > _LOG_INTERVAL_SECONDS:
             self._last = time.monotonic()
             say(f"{min(done, 1):4.0%} {stage}")
 
 
 @contextmanager
 def progress_shown() -> Iterator[Progress]:
+    """Yield a progress bar on a terminal, and otherwise a `Log`."""
     if not sys.stderr.isatty():
         yield Log()
         return

@@ -20,6 +20,7 @@ class Problem:
 
     @classmethod
     def of(cls, kind: str, error: FlawlineError) -> Self:
+        """Return an error as a problem, so that reading can go on."""
         return cls(kind, error.subject, f"{error.cause}. {error.remedy}")
 
     @override
@@ -27,19 +28,21 @@ class Problem:
         return f"{self.subject}: {self.message}."
 
 
-def problem_lines(problems: Sequence[Problem], most: int = 5) -> Iterator[str]:
-    """Yield the first few problems of each kind, and how many more there are."""
+def problem_lines(problems: Sequence[Problem], per_kind: int = 5) -> Iterator[str]:
+    """Yield the first `per_kind` problems of each kind in words, and how many more there are."""
     by_kind = defaultdict(list)
     for problem in problems:
         by_kind[problem.kind].append(problem)
     for kind, alike in by_kind.items():
-        yield from map(str, alike[:most])
-        if len(alike) > most:
-            yield f"... and {len(alike) - most} more ({kind}); `flawline check --json` lists them all."
+        yield from map(str, alike[:per_kind])
+        if len(alike) > per_kind:
+            yield f"... and {len(alike) - per_kind} more ({kind}); `flawline check --json` lists them all."
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """The samples read from `source`, the name of their label `format`, and what was wrong with them."""
+
     source: Path
     format: str
     samples: list[Sample]

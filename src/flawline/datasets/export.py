@@ -34,7 +34,7 @@ def as_sample(result: Inspection) -> Sample | None:
 
 
 def check_export(format: str, folder: PathLike) -> None:
-    """Raise unless labels can be written there without replacing any that someone may have corrected."""
+    """Raise FlawlineError unless labels can be written there without replacing any, which may hold corrections."""
     if format not in WRITERS:
         raise FlawlineError(format, "is not a label format", f"Choose one of {', '.join(WRITERS)}")
     place = Path(os.path.realpath(folder))
@@ -67,11 +67,14 @@ def export(samples: Iterable[Sample], format: str, folder: PathLike) -> None:
 
 
 def _copied(samples: Iterable[Sample], folder: Path) -> Iterator[Sample]:
+    """Copy each image into the folder, under a name that neither another image nor a list of YOLO's has."""
     taken = {"classes", "labels", "train", "val", "test"}
     for sample in samples:
-        name, copies = sample.image.stem, 1
+        name = sample.image.stem
+        number = 1
         while folded(name) in taken:
-            name = f"{sample.image.stem}_{(copies := copies + 1)}"
+            number += 1
+            name = f"{sample.image.stem}_{number}"
         taken.add(folded(name))
         copy = folder / f"{name}{sample.image.suffix}"
         with atomic_file(copy) as file, sample.image.open("rb") as original:
@@ -116,8 +119,10 @@ def _write_coco(samples: Sequence[Sample], folder: Path) -> None:
 
 
 def _coco_outline(defect: Defect, width: int, height: int) -> Any:
-    if defect.mask is None or isinstance(defect.mask, Polygons):
-        return [ring.ravel().tolist() for ring in defect.mask.rings] if defect.mask else []
+    if defect.mask is None:
+        return []
+    if isinstance(defect.mask, Polygons):
+        return [ring.ravel().tolist() for ring in defect.mask.rings]
     whole = Bitmap.from_pixels(mask_pixels(defect.mask, 0, 0, width, height))
     return {"size": [height, width], "counts": whole.counts.decode()}
 
@@ -140,7 +145,7 @@ def _write_labelme(samples: Sequence[Sample], folder: Path) -> None:
     for sample in samples:
         width, height = _size(sample)
         shapes: list[dict[str, Any]] = [
-            {"label": d.label, "group_id": None, "flags": {}} | _labelme_shape(d) for d in sample.defects
+            {"label": defect.label, "group_id": None, "flags": {}} | _labelme_shape(defect) for defect in sample.defects
         ]
         document: dict[str, Any] = {
             "version": "5.5.0",
@@ -148,10 +153,10 @@ def _write_labelme(samples: Sequence[Sample], folder: Path) -> None:
             "shapes": shapes,
             "imagePath": sample.image.name,
             "imageData": None,
+            "imageHeight": height,
+            "imageWidth": width,
         }
-        write_file(
-            sample.image.with_suffix(".json"), json.dumps(document | {"imageHeight": height, "imageWidth": width})
-        )
+        write_file(sample.image.with_suffix(".json"), json.dumps(document))
 
 
 def _labelme_shape(defect: Defect) -> dict[str, Any]:

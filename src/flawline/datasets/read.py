@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import replace
 from pathlib import Path
@@ -34,7 +34,7 @@ _FORMATS = "COCO, YOLO, Pascal VOC, LabelMe, CVAT XML, Label Studio JSON, masks,
 
 
 @contextmanager
-def _without_collecting() -> Iterator[None]:
+def _without_garbage_collection() -> Iterator[None]:
     """Reading makes millions of objects and no cycles; looking for cycles among them takes a quarter of its time."""
     was_on = gc.isenabled()
     gc.disable()
@@ -45,7 +45,7 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-@_without_collecting()
+@_without_garbage_collection()
 def read_dataset(
     path: PathLike,
     *,
@@ -56,6 +56,8 @@ def read_dataset(
     """Return the samples that a label file or a folder describes, and all that was wrong with them.
 
     `good` are further images or folders of good parts. `images` is where the images lie, if apart from the labels.
+    `unlabelled_are_good` takes images with no label as good. A label that cannot be read becomes one of the data set's
+    problems; FlawlineError is raised only if nothing can be read.
     """
     source = os.path.abspath(path)
     if not os.path.exists(source):
@@ -65,24 +67,28 @@ def read_dataset(
     files = _files_of(source, root) if whole_folder else [source]
     mask_files: set[str] = set()
 
-    def own_images() -> Iterator[str]:
-        listed = files_under(os.path.abspath(images)) if images else files if whole_folder else files_under(root)
+    def files_of_set() -> Iterator[str]:
+        listed: Iterable[str] = files
+        if images:
+            listed = files_under(os.path.abspath(images))
+        elif not whole_folder:
+            listed = files_under(root)
         return (file for file in listed if file not in mask_files)
 
     def images_beside() -> list[str]:
-        return [] if images else neighbours.images_beside(root, own_images())
+        return [] if images else neighbours.images_beside(root, files_of_set())
 
-    collector = Collector(root, ImageFinder(own_images, images_beside), unlabelled_are_good)
-    pictures = [file for file in files if suffix(file) in IMAGE_SUFFIXES]
-    mask_files |= masks.find_masks(pictures, collector, by_content=not any(map(neighbours.may_hold_labels, files)))
-    pictures = [file for file in pictures if file not in mask_files]
+    collector = Collector(root, ImageFinder(files_of_set, images_beside), unlabelled_are_good)
+    image_files = [file for file in files if suffix(file) in IMAGE_SUFFIXES]
+    mask_files |= masks.find_masks(image_files, collector, by_content=not any(map(neighbours.may_hold_labels, files)))
+    image_files = [file for file in image_files if file not in mask_files]
     _read_labels(files, collector)
     masks.read_masks(mask_files, files, collector)
     if whole_folder and not collector.samples:
-        _read_labels(neighbours.labels_beside(pictures, collector), collector)
-    in_unread_files = unread.name_unread_files(files, pictures, collector, f"Export its labels as {_FORMATS}")
+        _read_labels(neighbours.labels_beside(image_files, collector), collector)
+    in_unread_files = unread.name_unread_files(files, image_files, collector, f"Export its labels as {_FORMATS}")
     if whole_folder:
-        folders.read_sorted_images(pictures, collector, in_unread_files)
+        folders.read_sorted_images(image_files, collector, in_unread_files)
     collector.withdraw_doubtful()
     if not collector.samples:
         raise _nothing_read(path, collector)
@@ -116,9 +122,16 @@ def _read_labels(files: Sequence[str], collector: Collector) -> None:
                 reader(file, collector)
     if texts := [file for file in files if yolo.is_label_text(file)]:
         settings = [file for file in files if yolo.is_yolo_settings(file)]
-        homes = dict.fromkeys([collector.root, parent := os.path.dirname(collector.root), os.path.dirname(parent)])
-        nearby = (file for home in homes if os.access(home, os.R_OK) for file in files_under(home, 0))
-        yolo.read_yolo(texts, settings or list(filter(yolo.is_yolo_settings, nearby)), collector)
+        yolo.read_yolo(texts, settings or _yolo_settings_around(collector.root), collector)
+
+
+def _yolo_settings_around(root: str) -> list[str]:
+    """Return the files that may name YOLO's classes in a folder and the two above it, as for labels/train/."""
+    parent = os.path.dirname(root)
+    readable = [
+        folder for folder in dict.fromkeys([root, parent, os.path.dirname(parent)]) if os.access(folder, os.R_OK)
+    ]
+    return [file for folder in readable for file in files_under(folder, 0) if yolo.is_yolo_settings(file)]
 
 
 def _read_document(file: str, collector: Collector) -> None:

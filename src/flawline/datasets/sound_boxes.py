@@ -11,7 +11,7 @@ from flawline.core.masks import mask_pixels
 from flawline.core.sample import Sample
 from flawline.datasets.dataset import Problem
 
-_OVERHANG = 2.0
+_OVERHANG_PX = 2.0
 """Tools round differently, so a box may overhang its image by this many pixels unremarked."""
 _SAME_PLACE_IOU = 0.9
 """Two defects do not overlap this much; a box that was pasted twice, and perhaps nudged, does."""
@@ -48,8 +48,9 @@ def _in_pixels(defects: Defects, image: str, problems: list[Problem]) -> Defects
 
 def _inside(defects: Defects, size: tuple[int, int], image: str, problems: list[Problem]) -> Defects:
     inside = clip_boxes(defects.boxes, *size)
-    empty, moved = box_sides(inside).min(1) <= 0, np.abs(inside - defects.boxes).max(1)
-    for index in np.flatnonzero(empty | (moved > _OVERHANG)).tolist():
+    empty = box_sides(inside).min(1) <= 0
+    moved = np.abs(inside - defects.boxes).max(1)
+    for index in np.flatnonzero(empty | (moved > _OVERHANG_PX)).tolist():
         box = _described(defects[index])
         if moved[index] > 0:
             outcome = "left out" if empty[index] else "cut to it"
@@ -83,9 +84,9 @@ def _coinciding_boxes(defects: Defects) -> Iterator[tuple[int, int]]:
             yield start + row, earlier
 
 
-def _same_shape(one: Defect, other: Defect) -> bool:
+def _same_shape(defect: Defect, other: Defect) -> bool:
     """Two scratches that cross have the same box, but not the same pixels."""
-    if one.mask is None or other.mask is None:
+    if defect.mask is None or other.mask is None:
         return True
-    first, second = (mask_pixels(mask, *whole_pixels(one.box)) for mask in (one.mask, other.mask))
+    first, second = (mask_pixels(mask, *whole_pixels(defect.box)) for mask in (defect.mask, other.mask))
     return bool((first & second).sum() >= _SAME_PLACE_IOU * (first | second).sum())

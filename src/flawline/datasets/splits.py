@@ -1,19 +1,24 @@
 """Holding out validation images by physical part."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from flawline.core.sample import Sample
 
 RARE_PARTS = 5
-_SHARE = 0.15
-_MOST_PARTS = 100
+"""A class on fewer physical parts than this is too rare to score."""
+_VALIDATION_SHARE = 0.15
+"""This share of the physical parts is held out."""
+_MAX_VALIDATION_PARTS = 100
 """More validation parts than this would cost more training time than they add in certainty."""
+_CLASS_PREFIX = "class "
+"""Keeps a class apart from a status of the same name."""
 
 
 def group_of(sample: Sample) -> str:
+    """Return the key of a sample's physical part; an image with no group is a part of its own."""
     return sample.group or str(sample.image)
 
 
@@ -23,27 +28,40 @@ def hold_out(samples: Sequence[Sample], seed: int = 0) -> tuple[list[Sample], li
     Each class, and the good parts, give their share of parts, but no class gives up its last one. A rare class
     gives none unless all are rare: one part would measure little, and teach much.
     """
-    kinds: defaultdict[str, set[str]] = defaultdict(set)
+    strata_by_group: defaultdict[str, set[str]] = defaultdict(set)
     for sample in samples:
-        kinds[group_of(sample)].update([f"class {label}" for label in sample.defects.labels] or [sample.status])
-    totals = Counter(kind for own in kinds.values() for kind in own)
-    share = min(_SHARE, _MOST_PARTS / max(len(kinds), 1))
-    groups = sorted(kinds)
-    order = [groups[index] for index in np.random.default_rng(seed).permutation(len(groups))]
-    held: set[str] = set()
-    counts: Counter[str] = Counter()
-    commonest = max(
-        (kind for kind in sorted(totals) if kind.startswith("class ")), key=totals.__getitem__, default=None
-    )
-    for kind in sorted(totals, key=lambda kind: (totals[kind], kind)):
-        rare = kind.startswith("class ") and kind != commonest and totals[kind] < RARE_PARTS
-        for group in order:
-            if rare or counts[kind] >= max(1, round(share * totals[kind])):
+        classes = [_CLASS_PREFIX + label for label in sample.defects.labels]
+        strata_by_group[group_of(sample)].update(classes or [sample.status])
+    held_out = _held_out_groups(strata_by_group, seed)
+    training = [sample for sample in samples if group_of(sample) not in held_out]
+    validation = [sample for sample in samples if group_of(sample) in held_out]
+    return training, validation
+
+
+def _held_out_groups(strata_by_group: Mapping[str, set[str]], seed: int) -> set[str]:
+    """Draw groups for each stratum, a class or a status, from the rarest to the commonest."""
+    totals = Counter(stratum for strata in strata_by_group.values() for stratum in strata)
+    share = min(_VALIDATION_SHARE, _MAX_VALIDATION_PARTS / max(len(strata_by_group), 1))
+    groups = sorted(strata_by_group)
+    shuffled = [groups[index] for index in np.random.default_rng(seed).permutation(len(groups))]
+    classes = [stratum for stratum in sorted(totals) if stratum.startswith(_CLASS_PREFIX)]
+    commonest = max(classes, key=totals.__getitem__, default=None)
+    held_out: set[str] = set()
+    held_counts: Counter[str] = Counter()
+    for stratum in sorted(totals, key=lambda stratum: (totals[stratum], stratum)):
+        if stratum in classes and stratum != commonest and totals[stratum] < RARE_PARTS:
+            continue
+        wanted = max(1, round(share * totals[stratum]))
+        for group in shuffled:
+            if held_counts[stratum] >= wanted:
                 break
-            if kind in kinds[group] and group not in held and all(totals[k] - counts[k] > 1 for k in kinds[group]):
-                held.add(group)
-                counts.update(kinds[group])
-    return [s for s in samples if group_of(s) not in held], [s for s in samples if group_of(s) in held]
+            strata = strata_by_group[group]
+            if stratum not in strata or group in held_out:
+                continue
+            if all(totals[other] - held_counts[other] > 1 for other in strata):
+                held_out.add(group)
+                held_counts.update(strata)
+    return held_out
 
 
 def for_training(samples: Sequence[Sample], seed: int = 0) -> tuple[list[Sample], list[Sample]]:
@@ -55,18 +73,19 @@ def for_training(samples: Sequence[Sample], seed: int = 0) -> tuple[list[Sample]
     usable = [sample for sample in labelled if sample.split != "test"]
     if not any(len(sample.defects) for sample in usable):
         usable = labelled
-    own = [sample for sample in usable if sample.split != "val"]
-    if not any(len(sample.defects) for sample in own):
+    training = [sample for sample in usable if sample.split != "val"]
+    if not any(len(sample.defects) for sample in training):
         return hold_out(usable, seed)
-    trained = {group_of(sample) for sample in own}
+    trained = {group_of(sample) for sample in training}
     validation = [sample for sample in usable if sample.split == "val" and group_of(sample) not in trained]
     if not any(sample.status == "defective" for sample in validation):
         return hold_out(usable, seed)
     # Good parts that were added beside the data set's splits must measure false rejects too.
     if not any(sample.status == "good" for sample in validation):
-        held = {id(sample) for sample in hold_out([sample for sample in own if sample.status == "good"], seed)[1]}
-        return [s for s in own if id(s) not in held], validation + [s for s in own if id(s) in held]
-    return own, validation
+        _, good_validation = hold_out([sample for sample in training if sample.status == "good"], seed)
+        moved = set(map(id, good_validation))
+        return [sample for sample in training if id(sample) not in moved], validation + good_validation
+    return training, validation
 
 
 def for_evaluation(samples: Sequence[Sample], split: str | None = None) -> list[Sample]:

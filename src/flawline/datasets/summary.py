@@ -26,16 +26,16 @@ def _counts(samples: Sequence[Sample]) -> dict[str, Any]:
     }
 
 
-def summarise(read: Dataset, usable: Dataset) -> dict[str, Any]:
+def summarise(dataset: Dataset, usable: Dataset) -> dict[str, Any]:
     """Return the object that `flawline check --json` prints: counts as read, the rest from what passed the checks."""
-    splits = sorted({sample.split for sample in read.samples if sample.split})
+    splits = sorted({sample.split for sample in dataset.samples if sample.split})
     defects = Defects.concatenate([Defects(), *(sample.defects for sample in usable.samples)])
     sizes = np.sqrt(box_areas(defects.boxes))
     return {
-        "format": read.format,
-        **_counts(read.samples),
+        "format": dataset.format,
+        **_counts(dataset.samples),
         "usable": _counts(usable.samples) | {"parts": len({sample.group for sample in usable.samples})},
-        "splits": {split: _counts([sample for sample in read.samples if sample.split == split]) for split in splits},
+        "splits": {split: _counts([sample for sample in dataset.samples if sample.split == split]) for split in splits},
         "sizes_px": {
             label: np.percentile(sizes[defects.labels == label], (0, 50, 100)).round(1).tolist()
             for label in sorted(set(defects.labels))

@@ -11,7 +11,8 @@ from flawline.core.rules import Rules
 from flawline.core.types import Array
 
 _SAME_IOU = 0.3
-_MOSTLY = 0.7
+"""Two models' boxes that overlap by more than this intersection over union show the same defect."""
+_SAME_INSIDE_SHARE = 0.7
 """A box with this share of its area inside another shows the same defect."""
 _SLACK_PX = 2
 """Two methods' boxes of one small defect differ by about this much."""
@@ -37,7 +38,7 @@ def _gives_way(others: Defects, named: Defects, rules: Rules) -> Array:
     double, and only if every limit that counts the double counts it as well, so that it is counted once and not less.
     """
     grown = named.boxes + np.array((-1, -1, 1, 1)) * _SLACK_PX
-    inside = intersections(others.boxes, grown) > _MOSTLY * box_areas(others.boxes)[:, None]
+    inside = intersections(others.boxes, grown) > _SAME_INSIDE_SHARE * box_areas(others.boxes)[:, None]
     same = (inside | (box_iou(others.boxes, named.boxes) > _SAME_IOU)) & (others.parts[:, None] == named.parts)
     named_rejects = rejecting(named, rules)
     gives_way = same & named_rejects

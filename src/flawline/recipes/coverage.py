@@ -1,6 +1,6 @@
 """Whether a recipe's zones leave anything to inspect. Finding nothing where nothing was looked at is no pass."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import cv2
 import numpy as np
@@ -24,23 +24,40 @@ def coverage_faults(layout: ZoneLayout, size: tuple[int, int], region: Array | N
     """
     if not any(zone.ignore for zone in layout.zones):
         return ()
-    faults = []
+    faults: list[str] = []
     whole_parts = [index for index, part in enumerate(layout.parts) if part.whole]
     for index in (NO_PART, *whole_parts):
-        placed, outline = layout.placed(index), layout.outline(index)
-        ignored = [shape for zone, shape in placed if zone.ignore == "inside"]
-        watched = [(zone, shape) for zone, shape in placed if zone.ignore == "outside"]
-        body = [] if outline is None else [Shape(outline)]
-        for zone, shape in watched:
-            follows = layout.follows_part(zone)
-            surroundings = [*body, Shape(body[0].ring, NEAR_PART_PX)] if follows else []
-            if not _leaves_room([[shape], surroundings], [], size, region):
-                where = "off the part" if follows else f"outside what is inspected of the {size[0]}x{size[1]} frame"
-                faults.append(f"the zone {zone.name} is empty or lies {where}: {_REMEDY}")
-        if not faults and not _leaves_room([body, [shape for _, shape in watched]], ignored, size, region):
+        faults += _misplaced_zones(layout, index, size, region)
+        if not faults and not _leaves_something(layout, index, size, region):
             what = "the frame" if index == NO_PART else "the part at {0.x:.0f}, {0.y:.0f}".format(layout.parts[index])
             faults.append(f"the zones leave nothing of {what} to inspect: {_REMEDY}")
     return tuple(dict.fromkeys(faults))
+
+
+def _misplaced_zones(layout: ZoneLayout, part: int, size: tuple[int, int], region: Array | None) -> Iterator[str]:
+    """Yield a fault for each zone to inspect that misses the frame, or the part that it follows."""
+    outline = layout.outline(part)
+    for zone, shape in layout.placed(part):
+        if zone.ignore != "outside":
+            continue
+        if layout.follows_part(zone) and outline is not None:
+            surroundings = [Shape(outline), Shape(outline, NEAR_PART_PX)]
+            where = "off the part"
+        else:
+            surroundings = []
+            where = f"outside what is inspected of the {size[0]}x{size[1]} frame"
+        if not _leaves_room([[shape], surroundings], [], size, region):
+            yield f"the zone {zone.name} is empty or lies {where}: {_REMEDY}"
+
+
+def _leaves_something(layout: ZoneLayout, part: int, size: tuple[int, int], region: Array | None) -> bool:
+    """Say whether the zones leave anything to inspect of a part, or for `NO_PART` of the frame."""
+    placed = layout.placed(part)
+    outline = layout.outline(part)
+    body = [] if outline is None else [Shape(outline)]
+    watched = [shape for zone, shape in placed if zone.ignore == "outside"]
+    ignored = [shape for zone, shape in placed if zone.ignore == "inside"]
+    return _leaves_room([body, watched], ignored, size, region)
 
 
 def _leaves_room(

@@ -19,14 +19,27 @@ from flawline.imaging.silhouette import find_silhouette, outer_shape
 
 NEAR_PART_PX = 10
 """A burr's box may lie this far outside its part."""
-_FINEST = 96
+_MAX_BOX_POINTS = 96
 """A box is tested at up to this many points a side."""
 _OUTLINE_SIDE = 600
+"""A frame is shrunk to this many pixels a side before its part's outline is sought, to save time."""
+_CIRCLE_CORNERS = 180
+"""A circle is drawn as a polygon with this many corners."""
+_SUBPIXEL_BITS = 4
+"""OpenCV draws in fixed point, here to a sixteenth of a pixel."""
+_MAX_COORDINATE = 1e6
+"""Points are kept within this many pixels of a canvas, so that they fit OpenCV's 32-bit fixed point."""
+_MAX_THICKNESS = 30000
+"""OpenCV draws no line thicker than 32767 pixels."""
+
 Ring = Annotated[tuple[tuple[float, float], ...], Field(min_length=3, max_length=1000)]
 
 
 class Zone(Settings):
-    """Pixels are those of the taught image if the zone follows a part, and else those of the frame."""
+    """A named region, as a recipe's `[[zone]]` gives it.
+
+    Pixels are those of the taught image if the zone follows a part, and else those of the frame.
+    """
 
     name: str
     rect: tuple[float, float, PositiveFloat, PositiveFloat] | None = None
@@ -45,16 +58,21 @@ class Zone(Settings):
         return self
 
     def ring(self) -> Array:
+        """Return the (N, 2) corners of a rect, circle or polygon. An edge band has none.
+
+        >>> Zone(name="face", rect=(10, 20, 30, 40)).ring().tolist()
+        [[10.0, 20.0], [40.0, 20.0], [40.0, 60.0], [10.0, 60.0]]
+        """
         if self.rect:
             return np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * self.rect[2:] + self.rect[:2]
         if self.circle:
-            turns = np.linspace(0, 2 * np.pi, 180, endpoint=False)
+            turns = np.linspace(0, 2 * np.pi, _CIRCLE_CORNERS, endpoint=False)
             return np.column_stack([np.cos(turns), np.sin(turns)]) * self.circle[2] + self.circle[:2]
         return np.array(self.polygon, float)
 
 
 def frame_outline(image: Image) -> Array:
-    """Return the outline of the part that lies on the frame's background."""
+    """Return the (N, 2) outline of the part on the frame's background. Raises FlawlineError if there is none."""
     small = shrunk(displayable(image), _OUTLINE_SIDE)
     if (silhouette := find_silhouette(small)) is None:
         raise FlawlineError(
@@ -72,14 +90,16 @@ class Shape(NamedTuple):
 
     def draw(self, canvas: Array, origin: Array, step: float) -> Array:
         """Set the shape to 1 on a canvas that starts at `origin` in the frame and has a point every `step` pixels."""
-        points = np.round(np.clip((self.ring - origin) / step - 0.5, -1e6, 1e6) * 16).astype(np.int32)
+        on_canvas = np.clip((self.ring - origin) / step - 0.5, -_MAX_COORDINATE, _MAX_COORDINATE)
+        points = np.round(on_canvas * 2**_SUBPIXEL_BITS).astype(np.int32)
         if self.band is None:
-            return cv2.fillPoly(canvas, [points], 1, cv2.LINE_8, 4)
-        return cv2.polylines(canvas, [points], True, 1, min(max(1, round(2 * self.band / step)), 30000), cv2.LINE_8, 4)
+            return cv2.fillPoly(canvas, [points], 1, cv2.LINE_8, _SUBPIXEL_BITS)
+        thickness = min(max(1, round(2 * self.band / step)), _MAX_THICKNESS)
+        return cv2.polylines(canvas, [points], True, 1, thickness, cv2.LINE_8, _SUBPIXEL_BITS)
 
     def share_of(self, box: Array) -> float:
         """Return the share of a box that lies in the shape."""
-        step = max(1.0, (box[2:] - box[:2]).max() / _FINEST)
+        step = max(1.0, (box[2:] - box[:2]).max() / _MAX_BOX_POINTS)
         canvas = np.zeros(np.maximum(np.round((box[2:] - box[:2]) / step), 1).astype(int)[::-1], np.uint8)
         return float(self.draw(canvas, box[:2], step).mean())
 
@@ -87,17 +107,21 @@ class Shape(NamedTuple):
 class ZoneLayout:
     """Where a recipe's zones lie in one image.
 
-    `to_scene` maps the taught image to each part; it is None if the recipe locates no parts.
+    `to_scene` maps the taught image to each part; it is None if all zones are fixed in the frame. An edge band then
+    lies along the outline that is found in `image`, and FlawlineError is raised if there is none.
     """
 
     def __init__(
         self, zones: Sequence[Zone], image: Image, parts: Sequence[Part], to_scene: Sequence[Array] | None
     ) -> None:
-        self.zones, self.parts, self._to_scene = zones, parts, to_scene
+        self.zones = zones
+        self.parts = parts
+        self._to_scene = to_scene
         needs_outline = to_scene is None and any(zone.edge_band_px for zone in zones)
         self._frame_outline = frame_outline(image) if needs_outline else None
 
     def follows_part(self, zone: Zone) -> bool:
+        """Say whether a zone moves and turns with each located part."""
         return self._to_scene is not None and (zone.edge_band_px is not None or not zone.fixed)
 
     def outline(self, part: int) -> Array | None:
@@ -119,18 +143,19 @@ class ZoneLayout:
             return Shape(zone.ring())
         return Shape(cv2.transform(zone.ring()[None] - 0.5, self._to_scene[part])[0] + 0.5)
 
-    def applied_to(self, found: Defects) -> Defects:
+    def applied_to(self, defects: Defects) -> Defects:
         """Return the defects with their shares in each zone, less those that lie wholly where nothing counts."""
         if not self.zones:
-            return found
-        shares: list[dict[str, float]] = [{} for _ in range(len(found))]
-        kept = np.ones(len(found), bool)
-        for index, (box, part) in enumerate(zip(found.boxes, found.parts.tolist(), strict=True)):
-            watched = []
+            return defects
+        shares: list[dict[str, float]] = [{} for _ in range(len(defects))]
+        kept = np.ones(len(defects), bool)
+        for index, (box, part) in enumerate(zip(defects.boxes, defects.parts.tolist(), strict=True)):
+            touches_watched = []
             for zone, shape in self.placed(part):
                 share = shape.share_of(box)
                 shares[index][zone.name] = max(share, shares[index].get(zone.name, 0.0))
                 kept[index] &= not (zone.ignore == "inside" and share >= WHOLLY)
-                watched += [share > 0] if zone.ignore == "outside" else []
-            kept[index] &= any(watched) or not watched
-        return found.replace(zones=shares)[kept]
+                if zone.ignore == "outside":
+                    touches_watched.append(share > 0)
+            kept[index] &= any(touches_watched) or not touches_watched
+        return defects.replace(zones=shares)[kept]

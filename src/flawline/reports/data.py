@@ -1,7 +1,9 @@
 """The reports of `check` and `train`: what a data set holds, its anchors, and how training went."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from copy import replace
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +14,21 @@ from flawline.core.defects import Defects
 from flawline.core.parallel import map_in_order
 from flawline.core.report_files import check_report_folder
 from flawline.core.sample import Sample
-from flawline.core.types import Array, Image
+from flawline.core.types import Image
 from flawline.datasets.anchors import bwp_by_clusters
 from flawline.datasets.dataset import Dataset, problem_lines
 from flawline.imaging.decode import read_picture
 from flawline.reports.page import ZOOM, write_page, write_picture, zoomed
 from flawline.reports.plots import Charts
 
-_SHEET_COLUMNS, _SHEET_ROWS = 8, 3
-_MOST_POINTS = 1500
+_SHEET_COLUMNS = 8
+_SHEET_ROWS = 3
+_MAX_POINTS = 1500
+"""The chart of sizes shows a sample of this many defects, so that its SVG file stays small."""
+_MAX_PROBLEMS = 50
+"""The page lists this many problems of each kind."""
+_MAX_CLUSTERS = 8
+"""The fit of the anchors is drawn for up to this many clusters."""
 
 
 def write_data_report(
@@ -36,27 +44,37 @@ def write_data_report(
     charts = Charts(folder)
     if len(defects):
         charts.pareto("Defects by class", summary["defects"])
-        _anchors(charts, defects, training["layout"] if training else summary["layout"])
+        _chart_anchors(charts, defects, training["layout"] if training else summary["layout"])
     if training:
-        steps, losses = np.reshape(training["losses"], (-1, 2)).T
-        with charts.axes("Loss", "step", "loss") as axes:
-            axes.plot(steps, losses)
-            axes.set_ylim(0)
-        if curve := training.get("validations"):
-            with charts.axes("Loss on held-out parts", "step", "loss") as axes:
-                axes.plot(*np.transpose(curve), marker="o")
+        _chart_losses(charts, training)
     sheets = {
-        label: write_picture(folder, f"sheets/{n}.jpg", sheet)
-        for n, (label, sheet) in enumerate(_sheets(dataset).items())
+        label: write_picture(folder, f"sheets/{number}.jpg", sheet)
+        for number, (label, sheet) in enumerate(_contact_sheets(dataset).items())
     }
-    values: dict[str, Any] = {"s": summary, "charts": charts.files, "sheets": sheets, "training": training}
     return write_page(
-        folder, "data.html", title=dataset.source.name, problems=problem_lines(dataset.problems, 50), **values
+        folder,
+        "data.html",
+        title=dataset.source.name,
+        problems=problem_lines(dataset.problems, _MAX_PROBLEMS),
+        summary=summary,
+        charts=charts.files,
+        sheets=sheets,
+        training=training,
     )
 
 
-def _anchors(charts: Charts, defects: Defects, layout: Mapping[str, Any]) -> None:
-    shown = defects[np.random.default_rng(0).permutation(len(defects))[:_MOST_POINTS]]
+def _chart_losses(charts: Charts, training: Mapping[str, Any]) -> None:
+    steps, losses = np.reshape(training["losses"], (-1, 2)).T
+    with charts.axes("Loss", "step", "loss") as axes:
+        axes.plot(steps, losses)
+        axes.set_ylim(0)
+    if curve := training.get("validations"):
+        with charts.axes("Loss on held-out parts", "step", "loss") as axes:
+            axes.plot(*np.transpose(curve), marker="o")
+
+
+def _chart_anchors(charts: Charts, defects: Defects, layout: Mapping[str, Any]) -> None:
+    shown = defects[np.random.default_rng(0).permutation(len(defects))[:_MAX_POINTS]]
     with charts.axes("Defect sizes, and the anchors", "width, px", "height, px") as axes:
         for label in sorted(set(shown.labels)):
             widths, heights = box_sides(shown.boxes[shown.labels == label]).T
@@ -71,31 +89,41 @@ def _anchors(charts: Charts, defects: Defects, layout: Mapping[str, Any]) -> Non
     sides = np.log(box_sides(defects.boxes))
     with charts.axes("How well k clusters fit", "k", "mean BWP") as axes:
         for name, values in (("aspect ratios", sides[:, 1] - sides[:, 0]), ("sizes", sides.mean(1))):
-            scores = bwp_by_clusters(values.round(9), 8)
+            scores = bwp_by_clusters(values.round(9), _MAX_CLUSTERS)
             axes.plot(list(scores), list(scores.values()), marker="o", label=name)
 
 
-def _sheets(dataset: Dataset) -> dict[str, Image]:
+def _contact_sheets(dataset: Dataset) -> dict[str, Image]:
     """Return a contact sheet of each class, from images spread over the data set."""
-    counts: defaultdict[str, int] = defaultdict(int)
-    picks = []
-    for index in np.random.default_rng(0).permutation(len(dataset.samples)):
-        sample, wanted = dataset.samples[index], []
+    tiles = defaultdict(list)
+    for close_ups in map_in_order(_close_ups, _samples_to_show(dataset.samples)):
+        for label, tile in close_ups:
+            tiles[label].append(tile)
+    return {label: _tiled(tiles[label]) for label in sorted(tiles)}
+
+
+def _samples_to_show(samples: Sequence[Sample]) -> list[Sample]:
+    """Return random samples, with only as many defects of each class as fill its sheet."""
+    counts = Counter[str]()
+    shown = []
+    for index in np.random.default_rng(0).permutation(len(samples)):
+        sample = samples[index]
+        rows = []
         for row, label in enumerate(sample.defects.labels):
             counts[label] += 1
-            wanted += [row] if counts[label] <= _SHEET_COLUMNS * _SHEET_ROWS else []
-        picks += [(sample, np.array(wanted))] if wanted else []
+            if counts[label] <= _SHEET_COLUMNS * _SHEET_ROWS:
+                rows.append(row)
+        if rows:
+            shown.append(replace(sample, defects=sample.defects[np.array(rows)]))
+    return shown
 
-    def close_ups(pick: tuple[Sample, Array]) -> list[tuple[str, Image]]:
-        image = read_picture(pick[0].image)
-        return [(defect.label, zoomed(image, np.array(defect.box))) for defect in pick[0].defects[pick[1]]]
 
-    tiles = defaultdict(list)
-    for label, tile in (one for own in map_in_order(close_ups, picks) for one in own):
-        tiles[label].append(tile)
+def _close_ups(sample: Sample) -> list[tuple[str, Image]]:
+    image = read_picture(sample.image)
+    return [(defect.label, zoomed(image, np.array(defect.box))) for defect in sample.defects]
+
+
+def _tiled(tiles: list[Image]) -> Image:
     blank = np.full((ZOOM, ZOOM, 3), 255, np.uint8)
-    rows = {
-        label: np.reshape(own + [blank] * (-len(own) % _SHEET_COLUMNS), (-1, _SHEET_COLUMNS, *blank.shape))
-        for label, own in tiles.items()
-    }
-    return {label: np.vstack([np.hstack(row) for row in rows[label]]) for label in sorted(rows)}
+    padded = tiles + [blank] * (-len(tiles) % _SHEET_COLUMNS)
+    return np.vstack([np.hstack(row) for row in batched(padded, _SHEET_COLUMNS, strict=True)])

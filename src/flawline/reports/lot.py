@@ -20,13 +20,44 @@ from flawline.reports.table import REPORT_TABLE, table_file
 _OK_PICTURES = 200
 """Every rejected image gets a picture, and so do the good ones among the first this many."""
 _CLOSE_UPS = 3
+"""A card in the gallery shows close-ups of this many defects."""
 _MAP_CELLS = 24
+"""The map of defects divides each side of the frame into this many cells."""
+_MAP_ASPECT_RANGE = 0.3, 2.0
+"""The map has the frame's height over its width within this range, so that a strip stays readable."""
+_CARD_REASONS = 6
+"""A card in the gallery gives this many reasons."""
+
+
+class _DefectMap:
+    """How many defects fell in each cell of the frame."""
+
+    def __init__(self) -> None:
+        self._counts = np.zeros((_MAP_CELLS, _MAP_CELLS), int)
+        self._aspect = 1.0
+
+    def add(self, result: Inspection) -> None:
+        if not (result.size and len(result.defects)):
+            return
+        centres = box_centres(result.defects.boxes) / result.size
+        columns, rows = np.clip(centres * _MAP_CELLS, 0, _MAP_CELLS - 1).astype(int).T
+        np.add.at(self._counts, (rows, columns), 1)
+        self._aspect = float(np.clip(result.size[1] / result.size[0], *_MAP_ASPECT_RANGE))
+
+    def draw(self, charts: Charts) -> None:
+        with charts.axes("Where defects fall", "% of the width", "% of the height") as axes:
+            cells = axes.imshow(self._counts, cmap="Reds", extent=(0, 100, 100, 0), aspect=self._aspect)
+            axes.figure.colorbar(cells, label="defects")
 
 
 def _pictured(folder: Path, number: int, result: Inspection) -> tuple[Inspection, dict[str, Any]]:
     """Save a result's overlay and close-ups, and return it with its card in the gallery."""
-    card = {"name": result.image, "verdict": result.verdict, "why": "; ".join(result.reasons[:6])}
-    card["classes"] = sorted(set(result.defects.labels))  # type: ignore[assignment]
+    card: dict[str, Any] = {
+        "name": result.image,
+        "verdict": result.verdict,
+        "why": "; ".join(result.reasons[:_CARD_REASONS]),
+    }
+    card["classes"] = sorted(set(result.defects.labels))
     if result.picture is None or (result.verdict == "ok" and number > _OK_PICTURES):
         return result, card
     try:
@@ -57,27 +88,20 @@ def reporting(
         if diverted:
             diverted(path, saved_as)
 
-    cards, classes = [], Counter[str]()
-    places = np.zeros((_MAP_CELLS, _MAP_CELLS), int)
-    aspect = 1.0
+    cards = []
+    classes = Counter[str]()
+    defect_map = _DefectMap()
     with table_file(folder / REPORT_TABLE, link_to) as add_rows:
         for result, card in map_in_order(lambda item: _pictured(folder, *item), enumerate(results, 1)):
             cards.append(card)
             add_rows(result)
             classes.update(result.defects.labels)
-            if result.size and len(result.defects):
-                cells = np.clip(box_centres(result.defects.boxes) / result.size * _MAP_CELLS, 0, _MAP_CELLS - 1).astype(
-                    int
-                )
-                np.add.at(places, (cells[:, 1], cells[:, 0]), 1)
-                aspect = result.size[1] / result.size[0]
+            defect_map.add(result)
             yield result
     charts = Charts(folder)
     if classes:
         charts.pareto("Defects by class", classes)
-        with charts.axes("Where defects fall", "% of the width", "% of the height") as axes:
-            cells_drawn = axes.imshow(places, cmap="Reds", extent=(0, 100, 100, 0), aspect=min(max(aspect, 0.3), 2))
-            axes.figure.colorbar(cells_drawn, label="defects")
+        defect_map.draw(charts)
     verdicts = Counter(card["verdict"] for card in cards)
     write_page(
         folder,

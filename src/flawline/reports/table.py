@@ -14,26 +14,36 @@ from flawline.core.inspection import Inspection
 
 REPORT_TABLE = "results.csv"
 COLUMNS = ("image", "verdict", "image_score", "reasons", "label", "score", "x0", "y0", "x1", "y1", *SIZE_NAMES)
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def csv_line(cells: Iterable[object]) -> str:
-    """Return one row, with an apostrophe before any text that a spreadsheet would take for a formula."""
+    """Return one row, with an apostrophe before any text that a spreadsheet would take for a formula.
+
+    >>> print(csv_line(["=1+1", -2, "a, b"]).strip())
+    '=1+1,-2,"a, b"
+    """
     line = io.StringIO()
-    formula = ("=", "+", "-", "@", "\t", "\r")
-    csv.writer(line).writerow(f"'{c}" if isinstance(c, str) and c.lstrip(" ").startswith(formula) else c for c in cells)
+    csv.writer(line).writerow(map(_as_text_cell, cells))
     return line.getvalue()
 
 
-def csv_header(*more: str) -> str:
-    """The byte-order mark tells Excel that the file is UTF-8."""
-    return "\ufeff" + csv_line((*more, *COLUMNS))
+def _as_text_cell(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
 
 
-def csv_lines(result: Mapping[str, Any], *more: object) -> Iterator[str]:
-    """Yield the rows of one result, given as `Inspection.to_dict` makes it."""
-    own = *more, result["image"], result["verdict"], result["score"], "; ".join(result["reasons"])
+def csv_header(*leading: str) -> str:
+    """Return the headings, after any `leading` ones. A byte-order mark tells Excel that the file is UTF-8."""
+    return "\ufeff" + csv_line((*leading, *COLUMNS))
+
+
+def csv_lines(result: Mapping[str, Any], *leading: object) -> Iterator[str]:
+    """Yield the rows of one result, given as `Inspection.to_dict` makes it, each after the `leading` cells."""
+    image_cells = *leading, result["image"], result["verdict"], result["score"], "; ".join(result["reasons"])
     for defect in result["defects"] or [{"box": [None] * 4}]:
-        yield csv_line((*own, defect.get("label"), defect.get("score"), *defect["box"], *map(defect.get, SIZE_NAMES)))
+        yield csv_line(
+            (*image_cells, defect.get("label"), defect.get("score"), *defect["box"], *map(defect.get, SIZE_NAMES))
+        )
 
 
 def check_table(path: Path) -> None:

@@ -18,10 +18,20 @@ from flawline.datasets.formats.shapes import Shape
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What a reader raises on meeting a document of another shape than its format's."""
 _NO_DEFECTS = Defects()
+_MAX_CAUSE_LENGTH = 200
+"""An error's text is cut to this many characters, since it may quote a whole mask."""
 
 
 def _cause(error: Exception) -> str:
-    return f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
+    return f"{error} is missing" if isinstance(error, KeyError) else str(error)[:_MAX_CAUSE_LENGTH]
+
+
+def _defects_of(shapes: list[Shape | None]) -> Defects:
+    readable = [shape for shape in shapes if shape]
+    if not readable:
+        return _NO_DEFECTS
+    labels, boxes, masks = zip(*readable, strict=True)
+    return Defects(boxes, labels, masks=masks if any(masks) else None)
 
 
 class Collector:
@@ -46,6 +56,7 @@ class Collector:
         self._reported_once: set[tuple[str, str]] = set()
 
     def report(self, kind: str, subject: object, message: str) -> None:
+        """Note a `Problem`. The `message` gives its cause and, after a full stop, the remedy."""
         self.problems.append(Problem(kind, str(subject), message))
 
     def report_once(self, kind: str, subject: str, message: str) -> None:
@@ -149,19 +160,18 @@ class Collector:
         group: str = "",
         split: Split | None = None,
     ) -> None:
-        """Take an image's labels. An image whose labels were all lost is still defective."""
+        """Take an image's labels, drawn at `size`, a width and a height, in a `format` named as users know it.
+
+        None among the `shapes` is a label that could not be read, so an image whose labels were all lost is still
+        defective. An image with no shape has the status `if_empty`. Of an image labelled twice, the fuller stays.
+        """
         shapes = self._without_other_classes(image, shapes)
-        read = [shape for shape in shapes if shape]
-        labels, boxes, masks = zip(*read, strict=True) if read else ((), (), ())
-        defects = Defects(boxes, labels, masks=masks if any(masks) else None) if read else _NO_DEFECTS
-        for folder, folder_split in () if split else self.split_folders.items():
-            split = folder_split if image.startswith(folder) else split
-        split = split or self.splits.get(image) or split_named(self.folders_of(image))
-        sample = Sample(Path(image), "defective" if shapes else if_empty, defects, group, size, split)
+        status = "defective" if shapes else if_empty
+        sample = Sample(Path(image), status, _defects_of(shapes), group, size, split or self._split_of(image))
         self.formats[format] = None
         if (earlier := self.samples.get(image)) is not None and earlier.status != "unlabelled":
             self._compare(earlier, sample, format)
-            sample = max(earlier, sample, key=lambda one: (len(one.defects), one.status == "defective"))
+            sample = max(earlier, sample, key=lambda rival: (len(rival.defects), rival.status == "defective"))
         self.samples[image] = sample
 
     def withdraw_doubtful(self) -> None:
@@ -178,6 +188,13 @@ class Collector:
                 self.samples[image] = replace(sample, status="defective")
             elif image in self._doubted:
                 self.samples[image] = replace(sample, status="unlabelled")
+
+    def _split_of(self, image: str) -> Split | None:
+        """Return the split that a data.yaml gives an image, or else a list file, or else its folders' names."""
+        for folder in reversed(self.split_folders):
+            if image.startswith(folder):
+                return self.split_folders[folder]
+        return self.splits.get(image) or split_named(self.folders_of(image))
 
     def _without_other_classes(self, image: str, shapes: list[Shape | None]) -> list[Shape | None]:
         defects = [shape for shape in shapes if shape is None or is_defect_class(shape.label)]

@@ -11,14 +11,18 @@ from flawline.datasets.formats.shapes import Shape
 
 
 def read_cvat(root: Element, file: str, collector: Collector) -> None:
-    """An image with no shape is good, unless it has a tag that does not say so."""
+    """Add the images of a CVAT XML file to the collector. Raises FlawlineError if it holds video tracks.
+
+    An image with no shape is good, unless it has a tag that does not say so.
+    """
     if root.find("track") is not None:
         raise FlawlineError(file, "holds video tracks", "Export it as 'CVAT for images'")
     if root.find("image") is None:
         collector.unread.append(file)
     for image in root.iterfind("image"):
         name = image.attrib["name"]
-        path, where = collector.image(file, name), f"{name} in {file}"
+        path = collector.image(file, name)
+        where = f"{name} in {file}"
         drawn = collector.shapes(where, (shape for shape in image if shape.tag != "tag"), _shape)
         tags = [tag.get("label", "") for tag in image.iterfind("tag")]
         collector.add(
@@ -33,7 +37,8 @@ def read_cvat(root: Element, file: str, collector: Collector) -> None:
 
 def _shape(element: Element) -> Shape:
     values = element.attrib
-    label, rotation = values["label"], shapes.number(values.get("rotation", 0))
+    label = values["label"]
+    rotation = shapes.number(values.get("rotation", 0))
     match element.tag:
         case "box":
             corners = (values[name] for name in ("xtl", "ytl", "xbr", "ybr"))

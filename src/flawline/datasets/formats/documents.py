@@ -1,4 +1,7 @@
-"""Label files as text, JSON, YAML or XML, within stated limits."""
+"""Label files as text, JSON, YAML or XML, within stated limits.
+
+Each reader raises FlawlineError for a file that is missing, too large or not in its format.
+"""
 
 import csv
 import json
@@ -14,7 +17,9 @@ from defusedxml import DefusedXmlException, ElementTree
 from flawline.core.errors import FlawlineError
 
 MAX_BYTES = 1_000_000_000
+"""A label file is read whole, so it may be no larger than this."""
 MAX_YAML_BYTES = 1_000_000
+"""YAML is slow to parse, and holds only class names and folders."""
 EXPORT_AGAIN = "Correct it, or export the labels again"
 
 
@@ -52,12 +57,20 @@ def read_table(path: str) -> list[dict[str, str]]:
     delimiter = max(",;\t", key=lambda mark: sum(mark in line for line in lines))
     csv.field_size_limit(MAX_BYTES)  # One cell holds a whole mask.
     rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
-    headings, *body = [*dropwhile(lambda row: sum(map(bool, row)) < 2, filter(any, rows))] or [[]]
+    table = list(dropwhile(_is_title, filter(any, rows)))
+    if not table:
+        return []
+    headings, *body = table
     keys = [re.sub(r"[ _]", "", heading.casefold()) for heading in headings]
     return [dict(zip(keys, row, strict=False)) for row in body if row != headings]
 
 
+def _is_title(row: list[str]) -> bool:
+    return sum(map(bool, row)) < 2
+
+
 def read_json(path: str) -> Any:
+    """Return a JSON file's document."""
     try:
         return json.loads(_read(path))
     except UnicodeDecodeError as error:
@@ -80,6 +93,7 @@ def read_yaml(path: str) -> Any:
 
 
 def read_xml(path: str) -> Element:
+    """Return an XML file's root. A file that declares entities is refused."""
     try:
         return ElementTree.fromstring(_read(path))
     except DefusedXmlException as error:

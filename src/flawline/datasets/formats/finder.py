@@ -23,15 +23,26 @@ def _shared_ending(first: list[str], second: list[str]) -> int:
     return len(os.path.commonprefix([first[::-1], second[::-1]]))
 
 
+def _fit(image: list[str], wanted: list[str], wanted_stem: str, label_file: list[str]) -> tuple[int, ...]:
+    """Rank one of several images of the wanted stem; each path is given as its `pieces`, and greater is better."""
+    folders = image[:-1]
+    shared_ending = _shared_ending([*folders, wanted_stem], [*wanted[:-1], wanted_stem])
+    is_beside_labels = folders == label_file[:-1]
+    shared_names = len({*label_file[:-1], stem(label_file[-1])}.intersection(folders))
+    has_same_suffix = image[-1] == wanted[-1]
+    return shared_ending, is_beside_labels, shared_names, has_same_suffix
+
+
 class ImageFinder:
     """Looks among the data set's own files, then in the folders beside it. Each list is made only when needed."""
 
-    def __init__(self, own: Callable[[], Iterable[str]], beside: Callable[[], Iterable[str]]) -> None:
-        self._list_own, self._list_beside = own, beside
+    def __init__(self, within: Callable[[], Iterable[str]], beside: Callable[[], Iterable[str]]) -> None:
+        self._list_within = within
+        self._list_beside = beside
 
     @cached_property
-    def _own(self) -> _Index:
-        return _index(self._list_own())
+    def _within(self) -> _Index:
+        return _index(self._list_within())
 
     @cached_property
     def _beside(self) -> _Index:
@@ -39,7 +50,7 @@ class ImageFinder:
 
     def named(self, names: Iterable[str]) -> set[str]:
         """Return all of the data set's images that have one of these folded names, given without a suffix."""
-        return {image for name in names for image in self._own.get(name, ())}
+        return {image for name in names for image in self._within.get(name, ())}
 
     def candidates(self, name: str, label_file: str) -> list[str]:
         """Return the images that fit `name` best: one, none, or several that cannot be told apart.
@@ -54,17 +65,10 @@ class ImageFinder:
             # An absolute path in a label file may be someone else's, so a copy in the data set comes first.
             if not os.path.isabs(name) and os.path.isfile(direct):
                 return [direct]
-        found = self._own.get(key) or self._beside.get(key) or []
+        found = self._within.get(key) or self._beside.get(key) or []
         if len(found) < 2:
             return found or ([name] if os.path.isabs(name) and os.path.isfile(name) else [])
-        label = pieces(label_file)
-        around = {*label[:-1], stem(label[-1])}
-
-        def fit(file: str) -> tuple[int, ...]:
-            own = pieces(file)
-            ending = _shared_ending([*own[:-1], key], [*wanted[:-1], key])
-            return ending, own[:-1] == label[:-1], len(around.intersection(own[:-1])), own[-1] == wanted[-1]
-
-        fits = [fit(file) for file in found]
+        label_pieces = pieces(label_file)
+        fits = [_fit(pieces(file), wanted, key, label_pieces) for file in found]
         best = max(fits)
-        return [file for file, own in zip(found, fits, strict=True) if own == best]
+        return [file for file, fit in zip(found, fits, strict=True) if fit == best]

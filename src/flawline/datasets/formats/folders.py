@@ -23,7 +23,8 @@ def read_sorted_images(images: Sequence[str], collector: Collector, in_unread_fi
     folders = [(files, [top, *collector.folders_of(files[0])]) for files in by_folder(images)]
     sorted_parents = {tuple(path[:-1]) for _, path in folders if status_named(path[-1]) == "good"}
     doubtful = []
-    for image, path in [(image, path) for files, path in folders for image in files if image not in collector.samples]:
+    unlisted = [(image, path) for files, path in folders for image in files if image not in collector.samples]
+    for image, path in unlisted:
         status = status_of_folders(path[1:] or path)
         if status is None and tuple(path[:-1]) in sorted_parents and not is_plain_folder(path[-1]):
             status = "defective" if set(collector.formats) <= {"folders", "masks"} else None
@@ -35,8 +36,9 @@ def read_sorted_images(images: Sequence[str], collector: Collector, in_unread_fi
                 doubtful.append(image)
         collector.add(format, image, [], if_empty=status or "unlabelled")
     if doubtful:
+        others = f", nor have {len(doubtful) - 1} more" if len(doubtful) > 1 else ""
         message = (
-            f"has no label file, nor have {len(doubtful) - 1} more. They may be good or not yet labelled, so they are "
+            f"has no label file{others}. They may be good or not yet labelled, so they are "
             "left out. If they are all good, pass --unlabelled-are-good"
         )
-        collector.report("unlabelled", doubtful[0], message.replace(", nor have 0 more", ""))
+        collector.report("unlabelled", doubtful[0], message)

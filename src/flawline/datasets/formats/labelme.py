@@ -16,11 +16,12 @@ from flawline.imaging.light import to_grey
 
 
 def is_labelme(document: Any) -> bool:
+    """Say whether a JSON document is a LabelMe file."""
     return isinstance(document, dict) and "shapes" in document
 
 
 def read_labelme(document: dict[str, Any], file: str, collector: Collector) -> None:
-    """An image with no shape is good, unless its flags say otherwise."""
+    """Add a LabelMe file's image to the collector. With no shape it is good, unless its flags say otherwise."""
     names = [stem(os.path.basename(file)), document.get("imagePath")]
     if names[1] and stem(os.path.basename(names[1].replace("\\", "/"))) == names[0]:
         names.reverse()
@@ -50,7 +51,8 @@ def _shape(shape: dict[str, Any]) -> Shape:
             return shapes.polyline(label, points)
         case "circle":
             centre, rim = (list(map(shapes.number, point)) for point in points)
-            return shapes.ellipse(label, centre[0], centre[1], math.dist(centre, rim), math.dist(centre, rim))
+            radius = math.dist(centre, rim)
+            return shapes.ellipse(label, centre[0], centre[1], radius, radius)
         case "mask":
             try:
                 pixels = to_grey(decode_image(base64.b64decode(shape["mask"]), "its mask"))

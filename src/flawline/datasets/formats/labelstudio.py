@@ -29,6 +29,7 @@ type _Fields = dict[str, Any]
 
 
 def is_label_studio(document: Any) -> bool:
+    """Say whether a JSON document holds Label Studio's tasks."""
     return any(
         isinstance(task, dict) and ("annotation_id" in task or {"data", "annotations"} <= task.keys())
         for task in (document if isinstance(document, list) else [document])
@@ -36,12 +37,13 @@ def is_label_studio(document: Any) -> bool:
 
 
 def read_label_studio(document: Any, file: str, collector: Collector) -> None:
-    """Of several annotations of a task, the one marked as ground truth counts, or else the last."""
+    """Add each task's image to the collector. Of several annotations, the ground truth counts, or else the last."""
     tasks = document if isinstance(document, list) else [document]
     data_fields = _data_fields(tasks)
     for task in tasks:
         name = _image_name(task.get("data", task))
-        image, where = collector.image(file, name, _UPLOAD_PREFIX.sub("", name)), f"{name} in {file}"
+        image = collector.image(file, name, _UPLOAD_PREFIX.sub("", name))
+        where = f"{name} in {file}"
         results = _chosen_results(task, where, collector) if "annotations" in task else _min_results(task, data_fields)
         if results is None:
             collector.add("Label Studio", image, [], if_empty="unlabelled")
@@ -145,7 +147,8 @@ def _shape(region: _Fields) -> Shape:
     def pixels(across: str, down: str) -> list[float]:
         return (unit * (shapes.number(region[across]), shapes.number(region[down]))).tolist()
 
-    (x, y), rotation = pixels("x", "y"), shapes.number(region.get("rotation", 0))
+    x, y = pixels("x", "y")
+    rotation = shapes.number(region.get("rotation", 0))
     if "radiusX" in region:
         return shapes.turned(shapes.ellipse(label, x, y, *pixels("radiusX", "radiusY")), rotation)
     if "height" not in region:
@@ -164,10 +167,14 @@ def _brush_pixels(code: list[int], width: int, height: int) -> Array:
 
     if take(32) != 4 * width * height:
         raise ValueError("its brush has another size than the image")
-    word, run_widths = take(5) + 1, [take(4) + 1 for _ in range(4)]
-    values, start = np.zeros(4 * width * height, np.uint8), 0
+    word_width = take(5) + 1
+    run_widths = [take(4) + 1 for _ in range(4)]
+    values = np.zeros(4 * width * height, np.uint8)
+    start = 0
     while start < len(values):
-        repeated, length = take(1), 1 + take(run_widths[take(2)])
-        values[start : start + length] = take(word) if repeated else [take(word) for _ in range(length)]
+        repeated = take(1)
+        length = 1 + take(run_widths[take(2)])
+        values[start : start + length] = take(word_width) if repeated else [take(word_width) for _ in range(length)]
         start += length
-    return values[3::4].reshape(height, width) > 127
+    alpha = values[3::4].reshape(height, width)
+    return alpha > 255 // 2

@@ -13,6 +13,7 @@ _COLOUR_MAP = "labelmap.txt"
 
 
 def may_name_classes(file: str) -> bool:
+    """Say whether a file is named as a list of a mask's classes is."""
     return os.path.basename(file).lower() in {*_TABLES, *_LISTS, _COLOUR_MAP}
 
 

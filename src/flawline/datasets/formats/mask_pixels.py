@@ -17,7 +17,7 @@ MOST_CLASSES = 32
 """Higher values are greys for the eye, and more values than this are blends."""
 _NEAR_WHITE = 240
 """MVTec counts an image's defects down from 255, so greys from here up are one class."""
-_COLOUR = 1 << 24
+_COLOUR_BIT = 1 << 24
 """Set in a value that holds red, green and blue in its lower three bytes."""
 _SAVE_PLAINLY = "Save it as a PNG with white defects on black"
 
@@ -30,13 +30,17 @@ class MaskPixels(NamedTuple):
 
 
 def colour_value(red: int, green: int, blue: int) -> int:
-    """Return the value that pixels of this colour have in `MaskPixels`; a grey keeps its level."""
-    return red if red == green == blue else _COLOUR | red << 16 | green << 8 | blue
+    """Return the value that pixels of this colour have in `MaskPixels`; a grey keeps its level.
+
+    >>> value_name(colour_value(255, 0, 0)), value_name(colour_value(7, 7, 7))
+    ('#ff0000', '7')
+    """
+    return red if red == green == blue else _COLOUR_BIT | red << 16 | green << 8 | blue
 
 
 def value_name(value: int) -> str:
     """Return a value as people know it: a number, or a colour such as #ff0000."""
-    return f"#{value - _COLOUR:06x}" if value >= _COLOUR else str(value)
+    return f"#{value - _COLOUR_BIT:06x}" if value >= _COLOUR_BIT else str(value)
 
 
 def read_mask(file: str, named: Collection[int]) -> MaskPixels:
@@ -74,7 +78,7 @@ def _values(pixels: Array) -> Array:
     if pixels.ndim == 2:
         return np.ceil(pixels).clip(0).astype(np.int32) if pixels.dtype.kind == "f" else pixels
     red, green, blue = np.moveaxis(pixels.astype(np.int32), 2, 0)
-    return np.where((red == green) & (green == blue), red, _COLOUR | red << 16 | green << 8 | blue)
+    return np.where((red == green) & (green == blue), red, _COLOUR_BIT | red << 16 | green << 8 | blue)
 
 
 def _from_lossy(pixels: Array, file: str) -> Array:
@@ -100,7 +104,7 @@ def _from_palette(indices: Array, values: Array, named: Collection[int]) -> Mask
     colours = dict(zip(used.tolist(), values.ravel()[first].tolist(), strict=True))
     classes = set(colours) - {0}
     zero_is_paint = colours.get(0, 0) != 0 and 0 in colours.values()
-    is_grey_picture = max(colours.values()) < _COLOUR and max(classes, default=0) > MOST_CLASSES
+    is_grey_picture = max(colours.values()) < _COLOUR_BIT and max(classes, default=0) > MOST_CLASSES
     if zero_is_paint or (not classes <= set(named) and (is_grey_picture or len(classes) > MOST_CLASSES)):
         return None
     return MaskPixels(indices, colours)
@@ -111,7 +115,7 @@ def _without_blends(values: Array, named: Collection[int]) -> Array:
     used = set(np.unique(values[values > 0]).tolist())
     if all(value <= MOST_CLASSES or value == PAINTED or value in named for value in used):
         return values
-    values = np.where((values >= _NEAR_WHITE) & (values < _COLOUR), PAINTED, values)
+    values = np.where((values >= _NEAR_WHITE) & (values < _COLOUR_BIT), PAINTED, values)
     used = set(np.unique(values[values > 0]).tolist())
     if len(used) > MOST_CLASSES or any(_is_rim(values == value, values > 0) for value in used):
         return (values > 0) * np.uint8(PAINTED)
@@ -120,5 +124,6 @@ def _without_blends(values: Array, named: Collection[int]) -> Array:
 
 def _is_rim(pixels: Array, painted: Array) -> bool:
     """Say whether pixels are nowhere three wide, and touch other paint."""
-    square, marks = np.ones((3, 3), np.uint8), pixels.astype(np.uint8)
+    square = np.ones((3, 3), np.uint8)
+    marks = pixels.astype(np.uint8)
     return not cv2.erode(marks, square).any() and bool(cv2.dilate(marks, square)[painted & ~pixels].any())

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flawline.core.errors import FlawlineError
+from flawline.core.types import Array
 from flawline.datasets.formats import shapes
 from flawline.datasets.formats.collector import Collector
 from flawline.datasets.formats.folders import by_folder
@@ -31,6 +32,10 @@ _INSTANCES = "segmentationobject"
 """Pascal VOC's folder of masks whose values count objects; its twin, SegmentationClass, has their classes."""
 _MASK_FOLDERS = {"ground_truth", "groundtruth", "gt", "mask", "masks", "segmentationclass", _INSTANCES}
 _MASK_ENDING = re.compile(r"[_-](mask|label|gt)$", re.IGNORECASE)
+_MAX_DRAWN_VALUES = 8
+"""An image with no more different values than this is a drawing; a photograph's noise alone gives more."""
+_PROBED_FILES = 3
+"""This many files of a folder are read to tell whether it holds drawings."""
 
 
 class _Paint(NamedTuple):
@@ -43,7 +48,7 @@ class _Paint(NamedTuple):
 
 def _looks_drawn(files: Sequence[str]) -> bool:
     try:
-        return all(len(np.unique(read_image(file))) <= 8 for file in files[:3])
+        return all(len(np.unique(read_image(file))) <= _MAX_DRAWN_VALUES for file in files[:_PROBED_FILES])
     except FlawlineError:
         return False
 
@@ -58,7 +63,8 @@ def find_masks(images: Sequence[str], collector: Collector, by_content: bool) ->
         if (bare := _MASK_ENDING.sub("", name)) != name and bare in stems
     }
     for files in by_folder(images):
-        masks.update(files if _MASK_FOLDERS & set(map(folded, collector.folders_of(files[0]))) else ())
+        if _MASK_FOLDERS & set(map(folded, collector.folders_of(files[0]))):
+            masks.update(files)
     if masks or not by_content or len(stems) == len(images):
         return masks
     kinds = defaultdict(list)
@@ -74,7 +80,7 @@ def read_masks(masks: set[str], files: Sequence[str], collector: Collector) -> N
 
     Its class is the one that the nearest list among `files` gives the value, or else is named for the image's folder.
     """
-    namings = _namings(files, collector) if masks else {}
+    class_lists = _class_lists(files, collector) if masks else {}
     paints: dict[str, list[_Paint]] = defaultdict(list)
     sizes = {}
     for image, image_masks in _masks_by_image(masks, collector).items():
@@ -82,8 +88,10 @@ def read_masks(masks: set[str], files: Sequence[str], collector: Collector) -> N
             continue
         for file in image_masks:
             with collector.reading(file, image):
-                naming = max(namings, key=lambda listing: nearness(os.path.dirname(file), listing), default="")
-                sizes[image], found = _read_paints(file, image, namings.get(naming, {}), collector)
+                nearest_list = max(
+                    class_lists, key=lambda listing: nearness(os.path.dirname(file), listing), default=""
+                )
+                sizes[image], found = _read_paints(file, image, class_lists.get(nearest_list, {}), collector)
                 paints[image] += found
     values = defaultdict(set)
     for paint in (paint for found in paints.values() for paint in found):
@@ -98,14 +106,14 @@ def read_masks(masks: set[str], files: Sequence[str], collector: Collector) -> N
         collector.add("masks", image, regions, sizes[image], if_empty=status)
 
 
-def _namings(files: Sequence[str], collector: Collector) -> dict[str, dict[int, str]]:
-    namings = {}
+def _class_lists(files: Sequence[str], collector: Collector) -> dict[str, dict[int, str]]:
+    class_lists = {}
     for file in filter(may_name_classes, files):
         with collector.reading(file):
             if names := read_class_names(file):
-                namings[file] = names
-    collector.unread = [file for file in collector.unread if file not in namings]
-    return namings
+                class_lists[file] = names
+    collector.unread = [file for file in collector.unread if file not in class_lists]
+    return class_lists
 
 
 def _masks_by_image(masks: set[str], collector: Collector) -> dict[str, list[str]]:
@@ -140,11 +148,16 @@ def _read_paints(
         if label is not None and is_background(label):
             continue
         pixels = values == value
-        if label is None and pixels.mean() > 0.5 and pixels[[0, 0, -1, -1], [0, -1, 0, -1]].all():
+        if label is None and _looks_like_background(pixels):
             message = "is one defect from corner to corner. If that is its background, make it black"
             collector.report("inverted mask", file, message)
         paints.append(_Paint(label or folder_label, None if label else value, shapes.regions(folder_label, pixels)))
     return (values.shape[1], values.shape[0]), paints
+
+
+def _looks_like_background(pixels: Array) -> bool:
+    """Say whether pixels fill most of a mask and all four of its corners."""
+    return bool(pixels.mean() > 0.5 and pixels[[0, 0, -1, -1], [0, -1, 0, -1]].all())
 
 
 def _class_of_paint(paint: _Paint, is_one_of_several: bool) -> str:

@@ -48,18 +48,26 @@ def nearness(folder: str, file: str) -> tuple[int, int]:
 
 
 def stem(name: str) -> str:
+    """Return a file's name without its last suffix. For many files this is much quicker than `pathlib`."""
     return name.rpartition(".")[0] or name
 
 
 def suffix(path: str) -> str:
+    """Return a path's last suffix in lower case, with its dot."""
     return "." + path.rpartition(".")[2].lower()
 
 
 @lru_cache(maxsize=4096)
 def status_named(name: str) -> Status | None:
-    """Return what a folder's or a tag's name says of the images in it."""
+    """Return what a folder's or a tag's name says of the images in it, or None if it says nothing.
+
+    >>> status_named("No Defect"), status_named("NG"), status_named("scratch")
+    ('good', 'defective', None)
+    """
     name = re.sub(r"[ -]", "_", folded(name.strip()))
-    return "good" if name in _GOOD else "defective" if name in _BAD else None
+    if name in _GOOD:
+        return "good"
+    return "defective" if name in _BAD else None
 
 
 def status_of_folders(folders: Sequence[str]) -> Status | None:
@@ -73,6 +81,7 @@ def is_plain_folder(name: str) -> bool:
 
 
 def is_background(label: str) -> bool:
+    """Say whether a class is a mask's background, as `_background_` is."""
     return folded(label).strip("_") == "background"
 
 
@@ -88,5 +97,9 @@ def _split_in(name: str) -> Split | None:
 
 
 def split_named(names: Iterable[str]) -> Split | None:
-    """Return the split in the first of the names that holds one, as `instances_val2017` does."""
+    """Return the split in the first of the names that holds one.
+
+    >>> split_named(["annotations", "instances_val2017.json"])
+    'val'
+    """
     return next(filter(None, map(_split_in, names)), None)

@@ -67,16 +67,17 @@ def labels_beside(images: Sequence[str], collector: Collector) -> list[str]:
 
     Images that are sorted into good and bad need no labels, so they take only those of a folder that is named so.
     """
-    neighbours, top = _neighbours(collector.root), os.path.basename(collector.root)
+    neighbours = _neighbours(collector.root)
+    root_name = os.path.basename(collector.root)
     names = set(map(_name, images))
-    is_sorted = any(status_of_folders([top, *collector.folders_of(image)]) for image in images)
+    is_sorted = any(status_of_folders([root_name, *collector.folders_of(image)]) for image in images)
     namesakes = defaultdict(set)
     for folder, files in neighbours.items():
         for file in filter(_is_image, files):
             namesakes[_name(file)].add(folder)
     labels = []
     for folder, files in neighbours.items():
-        kinship = _kinship(folder, top)
+        kinship = _kinship(folder, root_name)
         if is_sorted and not kinship and folded(folder) not in _LABEL_FOLDERS:
             continue
         for file in [file for file in files if may_hold_labels(file) and _name(file) in names]:
@@ -86,7 +87,9 @@ def labels_beside(images: Sequence[str], collector: Collector) -> list[str]:
             if equals := [rival for rival, rank in rivals.items() if rank == kinship]:
                 if is_sorted:
                     continue
-                message = f"is taken to label {top}, but {equals[0] or 'its parent'} has images of the same names. "
+                message = (
+                    f"is taken to label {root_name}, but {equals[0] or 'its parent'} has images of the same names. "
+                )
                 remedy = "If the labels are theirs, move the folders apart"
                 collector.report_once("ambiguous image", os.path.dirname(file), message + remedy)
             labels.append(file)

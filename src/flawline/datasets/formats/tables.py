@@ -44,21 +44,18 @@ def read_label_table(file: str, collector: Collector) -> None:
         collector.problems.append(Problem.of("unreadable labels", error))
         rows = []
     fullest: _Row = max(rows, key=len, default={})
-    image_column, runs_column = _column(fullest, _IMAGE), _column(fullest, _RUNS)
+    image_column = _column(fullest, _IMAGE)
+    runs_column = _column(fullest, _RUNS)
     # A competition's sample submission has the columns of its labels, filled with nothing true.
     is_submission = "submission" in os.path.basename(file).lower()
     if not image_column or not (runs_column or fullest.keys() >= {*_CORNERS}) or is_submission:
         collector.unread.append(file)
         return
-    rows_by_image = defaultdict(list)
-    for row in rows:
-        name = row.get(image_column, "")
-        if image_column == _IMAGE_AND_CLASS:
-            name, _, row["class"] = name.rpartition("_")
-        rows_by_image[name].append(row)
-    headers, split = HeaderReader(), split_named([os.path.basename(file)])
-    for name, image_rows in rows_by_image.items():
-        image, where = collector.image(file, name), f"{name} in {file}"
+    headers = HeaderReader()
+    split = split_named([os.path.basename(file)])
+    for name, image_rows in _rows_by_image(rows, image_column).items():
+        image = collector.image(file, name)
+        where = f"{name} in {file}"
         found: list[Shape | None] = []
         if runs_column:
             drawn = [row for row in image_rows if row.get(runs_column) not in _NO_RUNS]
@@ -72,6 +69,16 @@ def read_label_table(file: str, collector: Collector) -> None:
         tags = [] if runs_column or drawn else list(filter(None, map(_class_of, image_rows)))
         status = collector.status_of_tags(image, where, "class", tags)
         collector.add("CSV", image, found, if_empty=status, split=split)
+
+
+def _rows_by_image(rows: Iterable[_Row], image_column: str) -> dict[str, list[_Row]]:
+    by_image = defaultdict(list)
+    for row in rows:
+        name = row.get(image_column, "")
+        if image_column == _IMAGE_AND_CLASS:
+            name, _, row["class"] = name.rpartition("_")
+        by_image[name].append(row)
+    return by_image
 
 
 def _class_of(row: _Row) -> str:

@@ -17,7 +17,10 @@ _KNOWN = {
 
 
 def read_voc(root: Element, file: str, collector: Collector) -> None:
-    """An image with no object is good, unless the file holds something else that may be a label."""
+    """Add a Pascal VOC file's image to the collector.
+
+    With no object it is good, unless the file holds something else that may be a label.
+    """
     # The file's own name comes first: renaming an image and its label file leaves <filename> stale.
     names = [stem(os.path.basename(file)), (root.findtext("filename") or "").strip()]
     image = collector.image(file, *filter(None, names))

@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -23,14 +24,26 @@ _LIST_FILES = {"train.txt", "val.txt", "valid.txt", "validation.txt", "test.txt"
 _CVAT_FOLDER = re.compile(r"obj_[^/\\]+_data")
 _UNKNOWN_SIZE = 1000, 1000
 """Stands in for the size of a missing image, so that its labels can still be counted."""
+_MAX_SHARE = 1.5
+"""A box may overhang its image, but a coordinate beyond this share of the image's side was written in pixels."""
+
+
+@dataclass
+class _ClassList:
+    """The class names by number that a settings file gives, and whether CVAT wrote it."""
+
+    names: dict[int, Any] | None = None
+    is_from_cvat: bool = False
 
 
 def is_yolo_settings(file: str) -> bool:
+    """Say whether a file is named as those are that hold YOLO's class names or folders."""
     name = file.rpartition(os.sep)[2].lower()
     return name.endswith((".yaml", ".yml", ".names", ".data")) or name in _NAME_FILES
 
 
 def is_label_text(file: str) -> bool:
+    """Say whether a text file may hold one image's YOLO labels, and is no list, readme or licence."""
     if not file.lower().endswith(".txt"):
         return False
     name = file.rpartition(os.sep)[2].lower()
@@ -95,38 +108,49 @@ def _is_cvat_settings(file: str) -> bool:
 
 
 def read_yolo(labels: Sequence[str], settings: Sequence[str], collector: Collector) -> None:
-    """Read label files, each with the class names in the settings file nearest to it."""
-    namings: dict[str, dict[int, Any]] = {}
-    from_cvat = set()
+    """Add the images of label files to the collector, each with the class names in the settings file nearest to it."""
+    class_lists = _read_class_lists(settings, collector)
+
+    @cache
+    def nearest_list(folder: str) -> _ClassList:
+        nearest = max(class_lists, key=partial(nearness, folder), default="")
+        return class_lists.get(nearest, _ClassList())
+
+    headers = HeaderReader()
+    for file in labels:
+        with collector.reading(file):
+            _read_label_file(file, nearest_list(file.rpartition(os.sep)[0]), headers, collector)
+    if not class_lists and "YOLO" in collector.formats:
+        collector.report("no class names", collector.root, "has no classes.txt or data.yaml, so classes are numbers")
+
+
+def _read_class_lists(settings: Sequence[str], collector: Collector) -> dict[str, _ClassList]:
+    """Return the class names that each settings file gives, those of a data.yaml first."""
+    class_lists = {}
     for file in sorted(settings, key=lambda file: suffix(file) not in (".yaml", ".yml")):
         with collector.reading(file):
             if names := _class_names(file, collector):
-                namings[file] = names
-                if _is_cvat_settings(file):
-                    from_cvat.add(file)
-    nearest: dict[str, str] = {}
-    headers = HeaderReader()
-    for file in labels:
-        folder, _, name = file.rpartition(os.sep)
-        if folder not in nearest:
-            nearest[folder] = max(namings, key=partial(nearness, folder), default="")
-        with collector.reading(file):
-            rows = [row for line in read_lines(file) if (row := _fields(line))]
-            known = collector.finder.candidates(stem(name), file)
-            if not known and not (namings and all(row[0].isdigit() for row in rows)):
-                if rows and rows[0][0].isdigit():
-                    collector.report("missing image", file, "has no image of its name. Name their folder with --images")
-                elif rows:
-                    collector.unread.append(file)
-                continue
-            image = known[0] if len(known) == 1 else collector.image(file, stem(name))
-            size = _size(headers, image) if rows else _UNKNOWN_SIZE
-            read = partial(_shape, names=namings.get(nearest[folder]), size=size)
-            is_lossy = nearest[folder] in from_cvat or _CVAT_FOLDER.search(folder)
-            status = collector.status_in_lossy_export(file, "YOLO") if is_lossy and not rows else "good"
-            collector.add("YOLO", image, collector.shapes(file, rows, read), if_empty=status)
-    if not namings and "YOLO" in collector.formats:
-        collector.report("no class names", collector.root, "has no classes.txt or data.yaml, so classes are numbers")
+                class_lists[file] = _ClassList(names)
+                class_lists[file].is_from_cvat = _is_cvat_settings(file)
+    return class_lists
+
+
+def _read_label_file(file: str, classes: _ClassList, headers: HeaderReader, collector: Collector) -> None:
+    folder, _, name = file.rpartition(os.sep)
+    rows = [row for line in read_lines(file) if (row := _fields(line))]
+    namesakes = collector.finder.candidates(stem(name), file)
+    if not namesakes and not (classes.names and all(row[0].isdigit() for row in rows)):
+        if rows and rows[0][0].isdigit():
+            collector.report("missing image", file, "has no image of its name. Name their folder with --images")
+        elif rows:
+            collector.unread.append(file)
+        return
+    image = namesakes[0] if len(namesakes) == 1 else collector.image(file, stem(name))
+    size = _size(headers, image) if rows else _UNKNOWN_SIZE
+    read = partial(_shape, names=classes.names, size=size)
+    is_lossy = classes.is_from_cvat or _CVAT_FOLDER.search(folder)
+    status = collector.status_in_lossy_export(file, "YOLO") if is_lossy and not rows else "good"
+    collector.add("YOLO", image, collector.shapes(file, rows, read), if_empty=status)
 
 
 def _size(headers: HeaderReader, image: str) -> tuple[int, int]:
@@ -156,10 +180,11 @@ def _shape(fields: list[str], names: dict[int, Any] | None, size: tuple[int, int
         *values, confidence = values
         if not 0 <= confidence <= 1:
             raise ValueError("its last number is no confidence; oriented boxes are read as four corners")
-    if max(values) > 1.5:
+    if max(values) > _MAX_SHARE:
         raise ValueError("its coordinates are not shares of the image, from 0 to 1")
     label = str(int(index)) if names is None else names[int(index)]
     if len(values) > 4:
         return shapes.polygon(label, np.reshape(values, (-1, 2)) * size)
-    x, y, across, down = values[0] * size[0], values[1] * size[1], abs(values[2]) * size[0], abs(values[3]) * size[1]
-    return Shape(shapes.class_name(label), (x - across / 2, y - down / 2, x + across / 2, y + down / 2))
+    x, y = values[0] * size[0], values[1] * size[1]
+    width, height = abs(values[2]) * size[0], abs(values[3]) * size[1]
+    return Shape(shapes.class_name(label), (x - width / 2, y - height / 2, x + width / 2, y + height / 2))

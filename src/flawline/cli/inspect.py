@@ -1,4 +1,4 @@
-"""The commands that run a model."""
+"""The commands that run a model: `inspect` and `evaluate`."""
 
 import json
 from collections import Counter
@@ -17,11 +17,14 @@ if TYPE_CHECKING:
     from flawline.evaluation.metrics import Evaluation
 
 NG = 1
+"""The exit status if some part was rejected and none was an error."""
 SOME_REJECTED = 101
 """Leaves a command in place of `NG`, because Typer itself exits with 1 on a broken pipe."""
 
 
 class Split(StrEnum):
+    """The choices of `evaluate --split`."""
+
     train = "train"
     val = "val"
     test = "test"
@@ -75,7 +78,9 @@ def inspect(
 
         say(f"Stages: {write_stages(report, files)}")
     say(f"{verdicts['ok']} ok, {verdicts['ng']} ng, {verdicts['error']} error")
-    raise Exit(ERROR if verdicts["error"] or outputs.diverted else SOME_REJECTED if verdicts["ng"] else 0)
+    if verdicts["error"] or outputs.diverted:
+        raise Exit(ERROR)
+    raise Exit(SOME_REJECTED if verdicts["ng"] else 0)
 
 
 def evaluate(
@@ -128,21 +133,33 @@ def evaluate(
 
 
 def print_evaluation(figures: Evaluation) -> None:
-    from flawline.evaluation.metrics import NOTHING
-
-    if classes := figures.classes:
-        rows = [(name, c.truths, c.found, c.precision, c.recall, c.f, c.ap) for name, c in classes.items()]
-        counts = (sum(row[column] for row in rows) for column in (1, 2))  # type: ignore[misc]
-        total = ("all", *counts, figures.precision, figures.recall, figures.f, figures.map)
-        print_table([("class", "true", "found", "precision", "recall", "F", "AP"), *rows, total])
-        print()
-        names = [*classes, NOTHING]
-        confusion = [(true, *(figures.confusion.get(true, {}).get(name, 0) for name in names)) for true in names]
-        print_table([("true \\ called", *names), *confusion])
-        print()
+    """Print a detector's tables by class, and then the figures by image that every model has."""
+    if figures.classes:
+        _print_classes(figures)
+        _print_confusion(figures)
     for size, rate in figures.recall_by_size.items():
         print(f"recall, {size}: {rate}")
     print(f"{figures.images} images, {figures.errors} not inspected")
     print(f"escapes: {figures.escapes}\nfalse rejects: {figures.false_rejects}")
     if figures.auroc is not None:
         print(f"AUROC of good against bad: {figures.auroc:.3f}")
+
+
+def _print_classes(figures: Evaluation) -> None:
+    rows: list[tuple[object, ...]] = [("class", "true", "found", "precision", "recall", "F", "AP")]
+    for name, scored in figures.classes.items():
+        rows.append((name, scored.truths, scored.found, scored.precision, scored.recall, scored.f, scored.ap))
+    truths = sum(scored.truths for scored in figures.classes.values())
+    found = sum(scored.found for scored in figures.classes.values())
+    rows.append(("all", truths, found, figures.precision, figures.recall, figures.f, figures.map))
+    print_table(rows)
+    print()
+
+
+def _print_confusion(figures: Evaluation) -> None:
+    from flawline.evaluation.metrics import NOTHING
+
+    names = [*figures.classes, NOTHING]
+    rows = [(true, *(figures.confusion.get(true, {}).get(called, 0) for called in names)) for true in names]
+    print_table([("true \\ called", *names), *rows])
+    print()
