@@ -16,11 +16,14 @@ from flawline.core.progress import Progress
 
 
 class Talk(Progress):
+    """Prints what a model says while it learns, on stderr."""
+
     def say(self, message):
         print(f"  ({message})", file=sys.stderr)
 
 
 def arguments(description: str, data: bool = True) -> argparse.ArgumentParser:
+    """Return a parser with the script's description, and with the data sets' folder if it needs `data`."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     if data:
         parser.add_argument("data", type=Path, help="the folder that holds the data sets")
@@ -28,6 +31,7 @@ def arguments(description: str, data: bool = True) -> argparse.ArgumentParser:
 
 
 def least_ms(work: Callable[[], object], runs: int = 9) -> float:
+    """Return the shortest of several runs in milliseconds, which is the one that other programs disturbed least."""
     times = []
     for _ in range(runs):
         start = time.perf_counter()
@@ -53,12 +57,14 @@ def ask_peer(python: Path, script: str, *words: object) -> dict:
 
 
 def free_port():
+    """Return a loopback port on which nothing listens now."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
 
 
 @contextmanager
 def station(model, work, config=""):
+    """Run `flawline serve` with `work` as its folder and `config` as more settings; yield a client and the process."""
     (work / "s.toml").write_text(f"port = {(port := free_port())}\n{config}")
     process = subprocess.Popen(
         [sys.executable, "-m", "flawline", "serve", model, "--config", work / "s.toml"],

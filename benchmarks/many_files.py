@@ -20,6 +20,7 @@ from flawline.samples.metal import render_bracket
 
 
 def linked(originals, folder, count):
+    """Fill a new folder with `count` hard links to the originals, and return it."""
     folder.mkdir(parents=True)
     for number in range(count):
         original = originals[number % len(originals)]
@@ -28,6 +29,7 @@ def linked(originals, folder, count):
 
 
 def labels(work, count=100_000):
+    """Time the reading of COCO and YOLO labels."""
     originals = [work / f"{number}.jpg" for number in range(10)]
     for original in originals:
         write_image(original, np.zeros((480, 640), np.uint8))
@@ -48,19 +50,20 @@ def labels(work, count=100_000):
 
 
 def batch(work):
+    """Time batches against one thread's speed, and the opening of the largest one's report."""
     random = np.random.default_rng(0)
     flawline.teach([render_bracket(random).image for _ in range(10)]).save(model := work / "m.flaw")
     originals = [work / f"{number}.png" for number in range(100)]
     for number, original in enumerate(originals):
         write_image(original, render_bracket(random, "dent" if number % 20 == 0 else None).image, durable=False)
     cv2.setNumThreads(1)
-    alone = flawline.load(model, threads=1)
-    each = min(sum(alone.inspect(original).ms for original in originals) for _ in range(3)) / len(originals)
+    single_thread = flawline.load(model, threads=1)
+    image_ms = min(sum(single_thread.inspect(original).ms for original in originals) for _ in range(3)) / len(originals)
     for count in (1000, 10_000):
         _, seconds, memory = flawline_command("inspect", model, linked(originals, work / str(count), count), "--json")
-        share = count * each / 1000 / usable_cores() / seconds
+        share = count * image_ms / 1000 / usable_cores() / seconds
         print(
-            f"{count} images: {seconds:.1f} s, {memory:.0f} MB, {share:.0%} of cores x one thread at {each:.1f} ms",
+            f"{count} images: {seconds:.1f} s, {memory:.0f} MB, {share:.0%} of cores x one thread at {image_ms:.1f} ms",
             flush=True,
         )
     flawline_command("inspect", model, work / "10000", "--report", work / "report")

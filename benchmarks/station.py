@@ -17,6 +17,9 @@ from pymodbus.client import ModbusTcpClient
 import flawline
 from flawline.samples.metal import render_bracket
 
+WARM_UP = 10
+"""The first this many parts load libraries and fill caches, and are not counted."""
+
 
 def parts(work, shrink=1):
     """Teach a model, and return a good and a bad part."""
@@ -37,8 +40,8 @@ def send(client, content, part_id=""):
 
 def show(name, added):
     print(
-        f"{name}: adds {np.median(added[10:]):.1f} ms at the median",
-        f"and {np.percentile(added[10:], 99):.1f} at the 99th percentile",
+        f"{name}: adds {np.median(added[WARM_UP:]):.1f} ms at the median",
+        f"and {np.percentile(added[WARM_UP:], 99):.1f} at the 99th percentile",
         flush=True,
     )
 
@@ -55,7 +58,8 @@ def latency(work):
         config = "[video]\nsource = 'v.avi'\ntrigger = 'software'\n"
         config += f"[plc]\nport = {(port := free_port())}\ndeadline_ms = 9000"
         with station(work / "m.flaw", work, config) as (client, _), ModbusTcpClient("127.0.0.1", port=port) as plc:
-            content, added, waits = encoded(image), [], []
+            content = encoded(image)
+            added, waits = [], []
             for _ in range(count):
                 start = time.perf_counter()
                 inspecting = send(client, content)["ms"]
@@ -75,7 +79,9 @@ def latency(work):
 
 
 def kills(work):
-    contents, answers = list(map(encoded, parts(work))), []
+    """Kill the station under load again and again, and count the answered results that are lost."""
+    contents = list(map(encoded, parts(work)))
+    answers = []
 
     def load(client, number):
         with suppress(httpx.TransportError):
@@ -87,8 +93,8 @@ def kills(work):
             loads = [pool.submit(load, client, number) for number in range(4)]
             time.sleep(0.5 + 0.02 * turn)
             process.kill()
-            for own in loads:
-                own.result()
+            for future in loads:
+                future.result()
     with station(work / "m.flaw", work) as (client, _):
         lost = sum(client.get(f"/api/results/{answer['id']}").json() != answer for answer in answers)
     print(f"killed 20 times under four clients: {lost} of {len(answers)} answered results are lost", flush=True)
@@ -96,7 +102,8 @@ def kills(work):
 
 def soak(work, count=100_000):
     """The images are 160x120, so that the soak takes minutes."""
-    contents, memory = list(map(encoded, parts(work, 4))), []
+    contents = list(map(encoded, parts(work, 4)))
+    memory = []
     with station(work / "m.flaw", work, "image_budget_mb = 20") as (client, process), ThreadPoolExecutor(2) as pool:
 
         def is_right(number):
@@ -128,7 +135,7 @@ def soak(work, count=100_000):
             "part_id=70",
             "before=500",
         )
-        paths = ["/api/summary", *(f"/api/results?{own}" for own in filters)]
+        paths = ["/api/summary", *(f"/api/results?{query}" for query in filters)]
         worst = max(least_ms(lambda path=path: client.get(path).raise_for_status(), 1) for path in paths)
     print(f"  with a million records, the slowest page of history takes {worst:.0f} ms")
 
