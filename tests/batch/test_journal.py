@@ -70,3 +70,10 @@ def test_a_journal_of_format_1_keeps_the_results_of_untouched_files(tmp_path, re
         os.utime(journal, ns=(0, part.stat().st_ctime_ns - 10**9))
     model = ByBrightness()
     assert (run(model, tmp_path), model.calls) == expected
+
+
+def test_an_empty_file_starts_a_journal(tmp_path):
+    write_image(tmp_path / "part.bmp", GOOD)
+    (tmp_path / "journal").touch()
+    model = ByBrightness()
+    assert [run(model, tmp_path) for _ in range(2)] == ["ok", "ok"] and model.calls == 1

@@ -321,3 +321,19 @@ def test_a_bare_image_of_cvats_coco_export_may_have_lost_a_line(tmp_path, fields
     dataset = read(tmp_path, {"instances_default.json": document}, ("a.png", "b.png"), **options)
     assert [sample.status for sample in dataset.samples] == ["defective", expected]
     assert any("Export as CVAT XML" in problem.message for problem in dataset.problems) == (expected == "unlabelled")
+
+
+def test_a_table_with_tabs_keeps_its_blank_cells(tmp_path):
+    table = "note\tfilename\tclass\txmin\tymin\txmax\tymax\n\ta.png\tpit\t20\t10\t60\t50\n\tb.png\t\t\t\t\t\n"
+    dataset = read(tmp_path, {"labels.tsv": table}, ("a.png", "b.png"))
+    assert [(sample.status, sample.defects.boxes.tolist()) for sample in dataset.samples] == [
+        ("defective", [LEFT]),
+        ("good", []),
+    ]
+    assert not dataset.problems
+
+
+def test_a_class_is_one_class_however_its_spaces_and_accents_are_written(tmp_path):
+    rows = "".join(f'a.png,"{name}",20,10,60,50\n' for name in ("\xe9clat fin", "e\u0301clat fin", "\xe9clat\nfin"))
+    (sample,) = read(tmp_path, {"labels.csv": "filename,class,xmin,ymin,xmax,ymax\n" + rows}).samples
+    assert sample.defects.labels.tolist() == ["\xe9clat fin"] * 3

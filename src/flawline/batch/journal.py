@@ -59,7 +59,7 @@ class Journal:
         self._offsets: dict[Stamp, int] = {}
         heading = _line({"journal": FORMAT, "run_with": run_with})
         try:
-            if not path.exists():
+            if not path.exists() or not path.stat().st_size:
                 write_file(path, heading)
             self._migrate(_line({"journal": 1, "run_with": run_with}), heading)
             self._file = path.open("r+b")

@@ -18,6 +18,7 @@ from flawline.core.sample import Sample
 from flawline.core.types import Array
 from flawline.datasets.copies import IDENTICAL_DISTANCE, alike_by_look, alike_by_name, fingerprint, join
 from flawline.datasets.dataset import Dataset, Problem
+from flawline.datasets.formats.names import folded
 from flawline.datasets.sound_boxes import with_sound_boxes
 from flawline.datasets.splits import RARE_PARTS, group_of
 from flawline.imaging.decode import read_image
@@ -130,7 +131,7 @@ def as_inspected(
     A taught model has no `classes`, so its boxes cannot be right or wrong in that: only its verdicts are scored.
     What is wrong is appended to `problems`.
     """
-    spellings = {name.casefold(): name for name in classes}
+    spellings = {folded(name): name for name in classes}
     scorable = []
     for sample, result in zip(samples, results, strict=True):
         if result.verdict == "error":
@@ -140,7 +141,7 @@ def as_inspected(
             problems.append(_size_mismatch(sample, result.size))
             sample = replace(sample, defects=Defects())
         sample = with_sound_boxes(replace(sample, size=result.size), problems)
-        labels = [name if name in classes else spellings.get(name.casefold(), name) for name in sample.defects.labels]
+        labels = [name if name in classes else spellings.get(folded(name), name) for name in sample.defects.labels]
         scorable.append(replace(sample, defects=sample.defects.replace(labels=labels) if classes else Defects()))
     for name in sorted({label for sample in scorable for label in sample.defects.labels} - set(classes)):
         problems.append(Problem("unknown class", name, "is not a class of the model, so each one counts as missed"))

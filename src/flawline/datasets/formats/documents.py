@@ -33,13 +33,16 @@ def _read(path: str, limit: int = MAX_BYTES) -> bytes:
         raise FlawlineError(path, f"cannot be read ({error.strerror})", "Check the path") from error
 
 
-def read_lines(path: str) -> list[str]:
-    """Return every line of a text file, stripped."""
+def _read_text(path: str) -> str:
     try:
-        text = _read(path).decode("utf-8-sig")
+        return _read(path).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise FlawlineError(path, "is not UTF-8 text", "Save it as UTF-8") from error
-    return [line.strip() for line in text.splitlines()]
+
+
+def read_lines(path: str) -> list[str]:
+    """Return every line of a text file, stripped."""
+    return [line.strip() for line in _read_text(path).splitlines()]
 
 
 def read_loosely(path: str) -> str:
@@ -53,7 +56,7 @@ def read_table(path: str) -> list[dict[str, str]]:
     Cells are parted by commas, semicolons or tabs. Empty rows, and titles above the headings, are passed over.
     A row that is cut short lacks its last headings.
     """
-    lines = read_lines(path)
+    lines = _read_text(path).splitlines(keepends=True)
     delimiter = max(",;\t", key=lambda mark: sum(mark in line for line in lines))
     csv.field_size_limit(MAX_BYTES)  # One cell holds a whole mask.
     rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]

@@ -4,6 +4,7 @@ Coordinates are in pixels, and may be given as text. What is no class, number or
 """
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -50,10 +51,10 @@ def image_size(width: Any, height: Any) -> tuple[int, int] | None:
 
 
 def class_name(label: Any) -> str:
-    """Return a label as a class's name, with single spaces between its words."""
+    """Return a label as a class's name, with single spaces, and with accents composed as most tools write them."""
     if not isinstance(label, str | int) or not (words := str(label).replace("\0", " ").split()):
         raise ValueError("a shape has no class")
-    return " ".join(words)
+    return unicodedata.normalize("NFC", " ".join(words))
 
 
 def _points(points: Any) -> Array:
