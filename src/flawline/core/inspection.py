@@ -113,7 +113,7 @@ class Inspection:
         faults: What kept the image from being inspected, in words.
         image: The file's path, or None for an array.
         ms: The milliseconds that reading and inspecting took.
-        size: The upright image's width and height in pixels, or None if it could not be inspected.
+        size: The upright image's width and height in pixels, or None if the input was refused.
         heat: A small uint8 map of scores, 255 for 1, that covers the whole image; or None.
 
     A model's `inspect` returns one. Here it is made from a known defect:

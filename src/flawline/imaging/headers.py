@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from PIL import BmpImagePlugin, ImageFile, JpegImagePlugin, PngImagePlugin, PpmImagePlugin
+from PIL import BmpImagePlugin, ExifTags, ImageFile, JpegImagePlugin, PngImagePlugin, PpmImagePlugin
 
 from flawline.core.errors import FlawlineError
 from flawline.core.types import PathLike
@@ -24,7 +24,6 @@ _HEADER_READERS: dict[tuple[bytes, ...], Callable[[BinaryIO], ImageFile.ImageFil
     (b"BM",): BmpImagePlugin.BmpImageFile,
     (b"P",): PpmImagePlugin.PpmImageFile,
 }
-_ORIENTATION_TAG = 274
 SAVE_AGAIN = "Copy or save the image again"
 
 
@@ -63,7 +62,7 @@ def _stored_layout(file: BinaryIO) -> tuple[int, int, int, bool]:
         return read_layout(file)
     header = next(reader for marks, reader in _HEADER_READERS.items() if start.startswith(marks))(file)
     # Asking a PNG that has no EXIF for it would decode the pixels.
-    orientation = header.getexif().get(_ORIENTATION_TAG, 1) if "exif" in header.info else 1
+    orientation = header.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in header.info else 1
     return *header.size, orientation, getattr(header, "is_animated", False)
 
 

@@ -13,7 +13,6 @@ from tifffile import PHOTOMETRIC
 
 from flawline.core.types import Image
 
-_ORIENTATION_TAG = 274
 _complaints: ContextVar[list[logging.LogRecord] | None] = ContextVar("complaints", default=None)
 
 
@@ -51,7 +50,7 @@ def read_layout(file: BinaryIO) -> TiffLayout:
         several = any(not (other.is_reduced or other.is_mask) for other in others)
         # ImageJ writes a large stack as one page that is followed by the other frames' pixels.
         several |= page.imagedepth > 1 or (tiff.imagej_metadata or {}).get("images", 1) > 1
-        orientation = page.tags.valueof(_ORIENTATION_TAG, 1)
+        orientation = page.tags.valueof("Orientation", 1)
         return TiffLayout(int(page.imagewidth), int(page.imagelength), int(orientation), several)
 
 

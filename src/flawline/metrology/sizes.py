@@ -11,13 +11,19 @@ from flawline.core.masks import Bitmap, Mask, mask_pixels
 from flawline.core.types import Array, Image
 from flawline.imaging.jit import compiled
 from flawline.imaging.light import to_grey
-from flawline.imaging.lines import CLEAR, line_pixels, trace
+from flawline.imaging.lines import hairline_pixels
 from flawline.metrology.calibration import Scale
 from flawline.metrology.segmentation import RIM, coverage, spots_in_box
 
 _MAX_PIECES = 20
 """A broken defect's length is summed over so many of its largest pieces; the rest are crumbs."""
-_LONG = 100
+_MIN_HAIRLINE_PX = 100
+"""A shorter box is not traced: noise does not average out along so short a path."""
+_WIDE_BOX_PX = 50
+_FLOODED_SHARE = 0.3
+"""A mask that fills over this share of a box of over that width may be the ground around a hairline."""
+_FULL_LENGTH_SHARE = 0.9
+"""A mask over this share of its box's length is the whole defect already."""
 _SLENDER_ASPECT = 3.0
 """From this many widths a defect is measured along its centre line; a squatter one, across its hull."""
 _MIN_SOLIDITY = 0.6
@@ -118,18 +124,18 @@ def _centre_lines(pixels: Array) -> list[Array]:
     return lines
 
 
-def _with_faint_line(cover: Array, window: Array, box: tuple[int, int, int, int]) -> Array:
+def _with_hairline(cover: Array, window: Array, box: tuple[int, int, int, int]) -> Array:
     """Where no pixel stands out, a hairline comes out as its darkest piece, or as its whole box. Trace it instead."""
     across, along = sorted((box[2] - box[0], box[3] - box[1]))
-    if along < _LONG:
+    if along < _MIN_HAIRLINE_PX:
         return cover
-    filled = across > _LONG / 2 and cover.sum() > 0.3 * across * along
-    if not filled and max(cv2.boundingRect((cover >= 0.5).view(np.uint8))[2:]) > 0.9 * along:
+    flooded = across > _WIDE_BOX_PX and cover.sum() > _FLOODED_SHARE * across * along
+    if not flooded and max(cv2.boundingRect((cover >= 0.5).view(np.uint8))[2:]) > _FULL_LENGTH_SHARE * along:
         return cover
-    found = trace(window, box)
-    if found.contrast < CLEAR or found.margin > 0.15 * across + 12:
+    line = hairline_pixels(window, box)
+    if line is None:
         return cover
-    return np.maximum(line_pixels(window, found), 0 if filled else cover, dtype=np.float32)
+    return np.maximum(line, 0 if flooded else cover, dtype=np.float32)
 
 
 def _cover(image: Image, box: Array, mask: Mask | None) -> tuple[Array, int, int, int]:
@@ -141,7 +147,7 @@ def _cover(image: Image, box: Array, mask: Mask | None) -> tuple[Array, int, int
     if mask is None:
         window = to_grey(image[top:bottom, left:right]).astype(np.float32)
         inside = x0 - left, y0 - top, x1 - left, y1 - top
-        cover = _with_faint_line(coverage(window, *inside), window, inside)
+        cover = _with_hairline(coverage(window, *inside), window, inside)
         spots = spots_in_box(window, *inside)
     else:
         spots = 1
