@@ -148,6 +148,10 @@ class Inspection:
 
         A file is read again, which raises `FlawlineError` if it is gone. A result without an image, such as that of an
         unreadable file, is drawn on a small black one.
+
+        >>> from flawline.core.decide import not_inspected
+        >>> not_inspected("the file is empty").overlay().shape
+        (64, 256, 3)
         """
         image = self.picture() if self.picture else np.zeros(_BLANK_SHAPE, np.uint8)
         return draw_overlay(image, self)
