@@ -9,21 +9,23 @@ from common import arguments, least_ms
 import flawline
 from flawline.imaging.bm3d import bm3d
 from flawline.locate.descriptors import best_window, code_distance, texture_codes, two_way_matches
-from flawline.models.golden.contour_method import shapes_in
+from flawline.models.golden.contour_method import ContourMatch, shapes_in
 from flawline.samples.drawing import circle, fill, stroke
 from flawline.samples.silhouettes import CENTRE, CONTOURS, LIGHTS, SIZE, backlit, placed, upright
 
 NOISE = 255 * 0.01**0.5
+"""The paper's Gaussian noise of variance 0.01, in grey levels."""
+RIGHT_WITHIN_PX = 5
 
 
 def published_matches(taught, seen):
     """Pairs of outlines by the ratio test and the rings. Codes may differ in two bits: equality is too fragile."""
-    pairs = two_way_matches(*(np.array([outline.descriptor for outline in own.outlines]) for own in (taught, seen)))
-    pairs = [(taught.outlines[i], seen.outlines[j]) for i, j in pairs]
+    pairs = two_way_matches(taught.descriptors, seen.descriptors)
+    matches = [ContourMatch(taught.outlines[i], seen.outlines[j]) for i, j in pairs]
     return [
-        p
-        for p in pairs
-        if code_distance(texture_codes(taught.segmented, p[0]), texture_codes(seen.segmented, p[1])) <= 2
+        match
+        for match in matches
+        if code_distance(texture_codes(taught.segmented, match.taught), texture_codes(seen.segmented, match.seen)) <= 2
     ]
 
 
@@ -32,16 +34,16 @@ def published_rule(taught, scene):
     pairs = published_matches(taught, shapes_in(scene))
     if len(pairs) < len(taught.outlines):
         return False
-    side = 2 * max(np.hypot(*(own.centroid + own.points - CENTRE).T).max() for own in taught.outlines)
+    side = 2 * max(np.hypot(*(outline.centroid + outline.points - CENTRE).T).max() for outline in taught.outlines)
     return best_window(np.array([seen.centroid for _, seen in pairs]), np.arange(len(pairs)), (side, side)).all()
 
 
 def right_share(taught, scene, angle):
+    """The share of the taught contours that are matched to the right ones in a scene turned by `angle` degrees."""
     turn = cv2.getRotationMatrix2D(CENTRE, angle, 1)
-    pairs = published_matches(taught, shapes_in(scene))
-    return sum(np.linalg.norm(turn @ (*one.centroid, 1) - seen.centroid) < 5 for one, seen in pairs) / len(
-        taught.outlines
-    )
+    matches = published_matches(taught, shapes_in(scene))
+    errors = [np.linalg.norm(turn @ (*match.taught.centroid, 1) - match.seen.centroid) for match in matches]
+    return sum(error < RIGHT_WITHIN_PX for error in errors) / len(taught.outlines)
 
 
 def trial(random, name, good):
@@ -85,18 +87,19 @@ def protocol(seed):
             f"and with noise {np.mean([right_share(taught, image, 0) for image in lit]):.1%}",
         )
         models = {method: flawline.teach([template], method=method) for method in ("contour", "aligned")}
-        judges = {"published rule": lambda scene: published_rule(taught, scene)}  # noqa: B023
-        judges |= {
+        inspectors = {"published rule": lambda scene: published_rule(taught, scene)}  # noqa: B023
+        inspectors |= {
             method: lambda scene, model=model: model.inspect(scene).verdict == "ok" for method, model in models.items()
         }
         truths = np.arange(100) % 2 == 0
         scenes = [trial(random, name, good) for good in truths]
-        for method, judge in judges.items():
+        for method, passes in inspectors.items():
             start = time.perf_counter()
-            passed = np.array([judge(scene) for scene in scenes])
-            ms, both = 10 * (time.perf_counter() - start), (passed & truths).sum()
-            figures = f"accuracy {(passed == truths).mean():.0%}, precision {both / max(passed.sum(), 1):.0%}"
-            print(f"  {method:15} {figures}, recall {both / 50:.0%}, {ms:.0f} ms", flush=True)
+            passed = np.array([passes(scene) for scene in scenes])
+            ms = 1000 * (time.perf_counter() - start) / len(scenes)
+            good_passed = (passed & truths).sum()
+            figures = f"accuracy {(passed == truths).mean():.0%}, precision {good_passed / max(passed.sum(), 1):.0%}"
+            print(f"  {method:15} {figures}, recall {good_passed / truths.sum():.0%}, {ms:.0f} ms", flush=True)
 
 
 def denoising(picture):

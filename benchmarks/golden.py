@@ -11,41 +11,45 @@ import flawline
 from flawline.core.boxes import intersections
 from flawline.samples.metal import FLAWS, render_bracket
 
+RIGHT_WITHIN_PX = 5
+RIGHT_WITHIN_DEGREES = 5
+
 
 def angle_error(first, second, period=360):
     return abs((first - second + period / 2) % period - period / 2)
 
 
+def is_right(pose, truth, symmetry_degrees):
+    distance = np.hypot(pose.x - truth["x"], pose.y - truth["y"])
+    return (
+        distance < RIGHT_WITHIN_PX and angle_error(pose.angle, truth["angle"], symmetry_degrees) < RIGHT_WITHIN_DEGREES
+    )
+
+
 def poses(data):
-    cases, ratios, totals = json.loads((data / "poses/cases.json").read_text()), [], np.zeros(4, int)
+    cases = json.loads((data / "poses/cases.json").read_text())
+    speedups = []
+    totals = np.zeros(3, int)
     for case in cases["cases"] if isinstance(cases, dict) else cases:
         template, scene = (cv2.imread(str(data / "poses" / case[key]), 0) for key in ("template", "scene"))
         model = flawline.teach([template])
-        found, truths = model.locate(scene), case["instances"]
-        near = np.array(
-            [
-                [
-                    np.hypot(p.x - t["x"], p.y - t["y"]) < 5
-                    and angle_error(p.angle, t["angle"], case["symmetry_deg"]) < 5
-                    for t in truths
-                ]
-                for p in found
-            ]
-        ).reshape(len(found), len(truths))
-        counts = len(truths), near.any(0).sum(), len(found) - near.any(0).sum()
-        totals[:3] += counts
-        own = least_ms(lambda: model.locate(scene))  # noqa: B023
+        found = model.locate(scene)
+        truths = case["instances"]
+        hits = sum(any(is_right(pose, truth, case["symmetry_deg"]) for pose in found) for truth in truths)
+        unlisted = len(found) - hits
+        totals += hits, len(truths), unlisted
+        locate_ms = least_ms(lambda: model.locate(scene))  # noqa: B023
         yardstick = least_ms(lambda: cv2.matchTemplate(scene, template, cv2.TM_CCOEFF_NORMED), 5)  # noqa: B023
-        ratios.append(case["peers"]["line2d"]["ms"] * yardstick / case["yardstick_ms"] / own)
+        speedups.append(case["peers"]["line2d"]["ms"] * yardstick / case["yardstick_ms"] / locate_ms)
         print(
-            f"{case['id']:15} found {counts[1]} of {counts[0]}, {counts[2]} unlisted,",
-            f"{own:.1f} ms, {ratios[-1]:.1f}x line2d",
+            f"{case['id']:15} found {hits} of {len(truths)}, {unlisted} unlisted,",
+            f"{locate_ms:.1f} ms, {speedups[-1]:.1f}x line2d",
         )
         if case["id"] == "sick_plate/1":
             whole = least_ms(lambda: model.inspect(scene))  # noqa: B023
             print(f"{'':15} a whole inspection: {whole:.1f} ms, {whole / yardstick:.1f} yardsticks")
     print(
-        f"Found {totals[1]} of {totals[0]}, {totals[2]} unlisted; {np.exp(np.log(ratios).mean()):.1f}x line2d's speed"
+        f"Found {totals[0]} of {totals[1]}, {totals[2]} unlisted; {np.exp(np.log(speedups).mean()):.1f}x line2d's speed"
     )
 
 
@@ -59,7 +63,8 @@ def cartons(data):
 
 def plate(data):
     good = cv2.imread(str(data / "poses/sick_plate/Teach.bmp"), 0)
-    model, bright, dark = flawline.teach([good]), int(np.median(good[:20])), int(good[240, 320])
+    model = flawline.teach([good])
+    bright, dark = int(np.median(good[:20])), int(good[240, 320])
     _, _, stats, centres = cv2.connectedComponentsWithStats((good > 128).astype(np.uint8))
     hole = centres[np.argsort(stats[:, 4])[3]].round().astype(int).tolist()
     scenes = {
@@ -72,14 +77,9 @@ def plate(data):
     }
     for name, scene in scenes.items():
         turn = cv2.getRotationMatrix2D((320, 240), 168, 1.06 if name == "6% larger" else 1)
-        result = model.inspect(
-            (
-                cv2.warpAffine(
-                    scene, turn + np.array([(0, 0, 40), (0, 0, 60)]), (720, 600), borderMode=cv2.BORDER_REPLICATE
-                )
-                * 0.6
-            ).astype(np.uint8)
-        )
+        turn[:, 2] += (40, 60)
+        moved = cv2.warpAffine(scene, turn, (720, 600), borderMode=cv2.BORDER_REPLICATE)
+        result = model.inspect((0.6 * moved).astype(np.uint8))
         print(f"plate, turned and dimmed, {name}: {result.verdict} {result.score:.2f} {'; '.join(result.reasons[:4])}")
     for number in range(1, 6):
         result = model.inspect(data / f"poses/sick_plate/{number}.bmp")

@@ -27,9 +27,10 @@ def test_a_squares_descriptor_is_the_one_that_geometry_gives():
 
 def test_a_turned_and_enlarged_contour_has_the_same_descriptor_and_gives_its_turn():
     contour = evenly_spaced(OUTLINE, 900)
-    one, other = describe(contour), describe(np.roll(2 * turned(contour, 0.7), 100, 0) + 50)
-    assert one.descriptor == pytest.approx(other.descriptor, abs=0.01)
-    assert turns_between(one, other)[0] == pytest.approx(0.7, abs=0.03)
+    taught = describe(contour)
+    seen = describe(np.roll(2 * turned(contour, 0.7), 100, 0) + 50)
+    assert taught.descriptor == pytest.approx(seen.descriptor, abs=0.01)
+    assert turns_between(taught, seen)[0] == pytest.approx(0.7, abs=0.03)
 
 
 def test_the_ratio_test_holds_both_ways_and_fails_on_repeated_shapes_unless_ties_are_allowed():

@@ -7,7 +7,7 @@ from flawline.core.boxes import turned
 from flawline.samples.drawing import circle, fill, photograph
 
 
-def apart(first, second):
+def degrees_apart(first, second):
     return abs((first - second + 180) % 360 - 180)
 
 
@@ -15,7 +15,7 @@ def apart(first, second):
 def test_a_pose_is_right_to_a_tenth_of_a_pixel_and_of_a_degree(plate_model, plates, seed):
     x, y, angle = np.random.default_rng(seed).uniform((200, 170, -180), (440, 310, 180))
     (pose,) = plate_model.locate(plates((x, y, angle), gain=0.7, seed=seed))
-    assert np.hypot(pose.x - x, pose.y - y) < 0.1 and apart(pose.angle, angle) < 0.1
+    assert np.hypot(pose.x - x, pose.y - y) < 0.1 and degrees_apart(pose.angle, angle) < 0.1
 
 
 def test_the_pose_is_that_of_the_rois_centre_and_turns_counter_clockwise(plates):
@@ -60,4 +60,6 @@ def test_thin_and_nearly_symmetric_parts_get_their_one_right_pose(name):
     model = flawline.teach([draw(0)])
     for angle in range(7, 360, 31):
         result = model.inspect(draw(angle))
-        assert (result.verdict, len(result.parts)) == ("ok", 1) and apart(result.parts[0].angle, angle) < 1, angle
+        assert (result.verdict, len(result.parts)) == ("ok", 1) and degrees_apart(result.parts[0].angle, angle) < 1, (
+            angle
+        )

@@ -10,29 +10,82 @@ from flawline.core.types import Array, Image
 from flawline.locate import kernels
 from flawline.locate.locator import VOTERS, Locator, at_level, pyramid
 
-_COARSE_RADIUS = 11
+_MIN_TOP_RADIUS_PX = 11
 """The coarsest level is the last on which the part reaches this many pixels from its middle."""
-_LEAST_EDGES = 16
-_MOST_EDGES = 600
-_LEAST_STRENGTH = 4.0
-_ALIKE = 0.75
+_MIN_EDGES, _MAX_EDGES = 16, 600
+"""A level with fewer edges fixes no pose, and more would only cost time."""
+_MIN_STRENGTH = 4.0
+"""Grey levels. A fainter edge is taken for noise."""
+_ENERGY_QUANTILE, _MIN_SHARE_OF_STRONG = 0.6, 0.35
+"""An edge is kept if it has this share of the strength below which that share of all edges' energy lies."""
+_MAX_PROBE_SHIFT_PX = 0.7
+"""An edge that `probe` sees further from where it was detected is not a steady one."""
+_MAX_SAMPLED_EDGES = 6000
+"""Farthest-first ordering looks at about this many edges, to bound its time."""
+_DIRECTION_WEIGHT = 0.1
+"""In that ordering, a unit of difference in direction counts as this share of the part's size."""
+_SELF_VOTE_REACH_PX = 4
+"""The votes for the taught picture's own pose lie this near its middle, on the top level."""
+_SYMMETRY_STEP_PX = 1.5
+"""The part is turned on itself in steps that move its rim this far, which refinement can bridge."""
+_MIN_SYMMETRY_SCORE = 0.75
+"""A turn in which this share of the edges is met could be taken for the true one."""
+_NO_TURNING, _LITTLE_TURNING = 1e9, 5.0
+"""Stiffnesses that keep a trial turn from sliding back to the true one."""
+_FEW_EDGES = 8
+"""A turn that misses fewer edges may miss them by noise, and gives them no more weight for being few."""
+_MIN_DISTINGUISHING_SHARE = 0.3
+"""An edge tells turns apart if it does so this share as well as the best."""
 
 
-def _spread_out(edges: Array, count: int) -> Array:
+def learn_locator(grey: Image, region: Array, anchor: Array) -> Locator | None:
+    """Return a locator for the edges inside a boolean `region`, or None if there are too few.
+
+    Its poses say where the picture's point `anchor`, as x and y, lands.
+    """
+    levels = pyramid(grey, max(0, int(math.log2(min(grey.shape) / 4))))
+    finest = _strong_edges(levels[0], region, 0)
+    if len(finest) < _MIN_EDGES:
+        return None
+    centre, radius = cv2.minEnclosingCircle(np.ascontiguousarray(finest[:, :2]))
+    middle = np.array(centre)
+    edges_by_level = [finest]
+    for level in range(1, len(levels)):
+        if radius / 2**level < _MIN_TOP_RADIUS_PX:
+            break
+        edges = _strong_edges(levels[level], region, level)
+        if len(edges) < _MIN_EDGES:
+            break
+        edges_by_level.append(edges)
+    for level, edges in enumerate(edges_by_level):
+        edges[:, :2] -= middle.astype(np.float32) / 2**level
+    locator = Locator(
+        edges=tuple(_farthest_first(edges, _MAX_EDGES) for edges in edges_by_level),
+        anchor=anchor - middle,
+        full_vote=0.0,
+        symmetries=np.zeros((0, 4)),
+        distinguishing_edges=np.zeros((0, 5), np.float32),
+    )
+    locator = replace(locator, full_vote=_full_vote(locator, levels, middle))
+    return _with_symmetries(locator, levels, edges_by_level[locator.symmetry_level], middle, radius)
+
+
+def _farthest_first(edges: Array, count: int) -> Array:
     """Return edges in farthest-first order, by place and direction, so that small features come early."""
-    edges = edges[:: max(1, len(edges) // 6000)]
-    features = edges[:, :4] * np.repeat([1, 0.1 * np.ptp(edges[:, :2], axis=0).max()], 2)
-    chosen, apart = [int(edges[:, 4].argmax())], np.full(len(edges), np.inf)
+    edges = edges[:: max(1, len(edges) // _MAX_SAMPLED_EDGES)]
+    features = edges[:, :4] * np.repeat([1, _DIRECTION_WEIGHT * np.ptp(edges[:, :2], axis=0).max()], 2)
+    chosen = [int(edges[:, 4].argmax())]
+    squared_distances = np.full(len(edges), np.inf)
     for _ in range(min(count, len(edges)) - 1):
         offsets = features - features[chosen[-1]]
-        apart = np.minimum(apart, np.einsum("ij,ij->i", offsets, offsets))
-        chosen.append(int(apart.argmax()))
+        squared_distances = np.minimum(squared_distances, np.einsum("ij,ij->i", offsets, offsets))
+        chosen.append(int(squared_distances.argmax()))
     return edges[chosen]
 
 
 def _strong_edges(image: Image, region: Array, level: int) -> Array:
     """Return the edges inside a region of level 0, each moved to where `probe` sees it."""
-    edges = kernels.edge_pixels(image, _LEAST_STRENGTH)
+    edges = kernels.edge_pixels(image, _MIN_STRENGTH)
     columns, rows = np.minimum(np.round(edges[:, :2] * 2**level).astype(int), np.array(region.shape[::-1]) - 1).T
     edges = edges[region[rows, columns] > 0]
     if not len(edges):
@@ -40,60 +93,50 @@ def _strong_edges(image: Image, region: Array, level: int) -> Array:
     # Weighting by energy keeps a sea of faint grain from drowning a short, strong outline.
     strengths = np.sort(edges[:, 4])
     energy = np.square(strengths, dtype=float).cumsum()
-    edges = edges[edges[:, 4] >= 0.35 * strengths[np.searchsorted(energy, 0.6 * energy[-1])]]
-    found = kernels.probe(image, edges, np.zeros(3), 1)
-    edges[:, :2] += found[:, 2:3] * edges[:, 2:4]
-    edges[:, 4] *= found[:, 3]
-    return edges[(found[:, 3] > 0) & (np.abs(found[:, 2]) < 0.7)]
+    strong = strengths[np.searchsorted(energy, _ENERGY_QUANTILE * energy[-1])]
+    edges = edges[edges[:, 4] >= _MIN_SHARE_OF_STRONG * strong]
+    _, _, shifts, gains = kernels.probe(image, edges, np.zeros(3), 1).T
+    edges[:, :2] += shifts[:, None] * edges[:, 2:4]
+    edges[:, 4] *= gains
+    return edges[(gains > 0) & (np.abs(shifts) < _MAX_PROBE_SHIFT_PX)]
 
 
-def learn_locator(grey: Image, region: Array, anchor: Array) -> Locator | None:
-    """Return a locator for the edges inside a boolean `region`, or None if there are too few.
-
-    Its poses say where the picture's point `anchor` lands.
-    """
-    levels = pyramid(grey, max(0, int(math.log2(min(grey.shape) / 4))))
-    first = _strong_edges(levels[0], region, 0)
-    if len(first) < _LEAST_EDGES:
-        return None
-    middle, radius = cv2.minEnclosingCircle(np.ascontiguousarray(first[:, :2]))
-    edges = [first]
-    while len(edges) < len(levels) and radius / 2 ** len(edges) >= _COARSE_RADIUS:
-        if len(coarser := _strong_edges(levels[len(edges)], region, len(edges))) < _LEAST_EDGES:
-            break
-        edges.append(coarser)
-    for level, own in enumerate(edges):
-        own[:, :2] -= np.array(middle, np.float32) / 2**level
-    spread = tuple(_spread_out(own, _MOST_EDGES) for own in edges)
-    locator = Locator(spread, anchor - middle, 0.0, np.zeros((0, 4)), np.zeros((0, 5), np.float32))
-    own_votes = locator.vote(levels[locator.top], 2)
-    near = np.abs(own_votes[:, :2] - np.array(middle) / 2**locator.top).max(1) < 4
-    locator = replace(locator, full_vote=float(own_votes[near, 3].max(initial=min(VOTERS, len(spread[-1])))))
-    return _with_lookalikes(locator, levels, edges[locator.telling_level], np.array(middle), radius)
+def _full_vote(locator: Locator, levels: list[Image], middle: Array) -> float:
+    """Return the votes that the taught picture gets for its own pose."""
+    peaks = locator.vote(levels[locator.top], 2)
+    at_middle = np.abs(peaks[:, :2] - middle / 2**locator.top).max(1) < _SELF_VOTE_REACH_PX
+    return float(peaks[at_middle, 3].max(initial=min(VOTERS, len(locator.edges[-1]))))
 
 
-def _with_lookalikes(locator: Locator, levels: list[Image], edges: Array, middle: Array, radius: float) -> Locator:
-    """Turn the part on itself in fine steps, and note where it nearly fits and which edges do not."""
-    level, top = locator.telling_level, locator.top
-    step = 1.5 * 2**level / radius
-    turns = np.arange(2 * step, 2 * np.pi - step, step)
-    starts = np.column_stack([np.tile(middle, (len(turns), 1)), turns, turns])
-    rough = kernels.refine_all(levels[top], locator.edges[top][:VOTERS], at_level(starts, top), 2, 3, 1e9)
-    rough = at_level(rough[rough[:, 3] > _ALIKE], -top)
-    rows: list[Array] = []
-    for row in (locator.descend(levels, row, top - 1, level + 1, 1e9) for row in rough):
-        row = at_level(
-            kernels.refine_all(levels[level], locator.edges[level], at_level(row, level)[None], 1, 2, 5.0)[0], -level
-        )
-        known = [0, 2 * np.pi, *(other[2] for other in rows)]
-        if row[3] > _ALIKE and np.abs(row[2] - np.array(known)).min() > step / 2:
-            rows.append(row)
+def _with_symmetries(locator: Locator, levels: list[Image], edges: Array, middle: Array, radius: float) -> Locator:
+    """Note the turns in which the part nearly fits on itself, and which of the symmetry level's `edges` do not."""
+    level = locator.symmetry_level
+    placements = _self_matches(locator, levels, middle, radius)
     misses = np.zeros(len(edges))
-    for row in rows:
-        missed = 1 - kernels.agreement(kernels.probe(levels[level], edges, at_level(row, level), 1))
-        # The lookalikes that differ least need their few edges most.
-        misses += missed / max(missed.sum(), 8)
-    if not rows or not misses.any():
+    for placement in placements:
+        missed = 1 - kernels.agreement(kernels.probe(levels[level], edges, at_level(placement, level), 1))
+        # The turns that differ least need their few edges most.
+        misses += missed / max(missed.sum(), _FEW_EDGES)
+    if not misses.any():
         return locator
-    telltales = _spread_out(edges[misses >= 0.3 * misses.max()], VOTERS)
-    return replace(locator, lookalikes=np.array(rows) - (*middle, 0, 0), telltales=telltales)
+    distinguishing = _farthest_first(edges[misses >= _MIN_DISTINGUISHING_SHARE * misses.max()], VOTERS)
+    return replace(locator, symmetries=np.array(placements) - (*middle, 0, 0), distinguishing_edges=distinguishing)
+
+
+def _self_matches(locator: Locator, levels: list[Image], middle: Array, radius: float) -> list[Array]:
+    """Turn the part on itself in fine steps, and return the distinct placements in which it nearly fits."""
+    level, top = locator.symmetry_level, locator.top
+    step = _SYMMETRY_STEP_PX * 2**level / radius
+    turns = np.arange(2 * step, 2 * np.pi - step, step)
+    starts = np.column_stack([np.tile(middle, (len(turns), 1)), turns, np.zeros_like(turns)])
+    rough = kernels.refine_all(levels[top], locator.edges[top][:VOTERS], at_level(starts, top), 2, 3, _NO_TURNING)
+    placements = []
+    known_turns = [0, 2 * np.pi]
+    for guess in at_level(rough[rough[:, 3] > _MIN_SYMMETRY_SCORE], -top):
+        start = at_level(locator.descend(levels, guess, top - 1, level + 1, _NO_TURNING), level)
+        (refined,) = kernels.refine_all(levels[level], locator.edges[level], start[None], 1, 2, _LITTLE_TURNING)
+        _, _, turn, score = refined
+        if score > _MIN_SYMMETRY_SCORE and np.abs(turn - np.array(known_turns)).min() > step / 2:
+            placements.append(at_level(refined, -level))
+            known_turns.append(turn)
+    return placements

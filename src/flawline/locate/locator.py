@@ -1,4 +1,7 @@
-"""Locating: edges vote for placements on a coarse level, and each is refined down the image pyramid."""
+"""Shape-based matching: edges vote for placements on a coarse level, and each is refined down the image pyramid.
+
+A placement is a row of x, y, a turn in radians clockwise on screen, and a score. It places the part's middle.
+"""
 
 import math
 from collections.abc import Mapping
@@ -14,13 +17,34 @@ from flawline.core.types import Array, Image
 from flawline.locate import kernels
 
 LEAST_SCORE = 0.6
+"""The share of a part's edges that must be met for it to be found, so that a damaged or half-covered one still is."""
 VOTERS = 64
-_FINE_EDGES = 256
-_SUPPLE = 0.2
+"""How many of the part's edges vote. Finer levels use more, for precision."""
+_MIDDLE_LEVEL_EDGES, _FINEST_LEVEL_EDGES = 128, 256
+_TURN_STIFFNESS = 0.2
+"""Resists turning as this many edges would: enough to steady a round part, and too little to hold another back."""
+_VOTE_ALLOWANCE = 0.55
+"""A part between two Hough cells splits its votes, so a peak needs only this share of what its score would give."""
+_ROUGH_ALLOWANCE = 0.9
+"""A rough placement needs only this share of the least score."""
+_MIN_SCENE_EDGE_SHARE, _MIN_SCENE_EDGE_STRENGTH = 0.2, 1.5
+"""A scene's edge votes if it has this share of the taught edges' mean strength, and this many grey levels."""
+_MIN_LEVEL_SIDE_PX = 4
+"""A smaller level has no room for a gradient."""
+_SAME_PLACE_PX = 3
+"""Placements that are nearer on the scoring level are of one part."""
+_MIN_LEVEL_SCORE = 0.3
+"""A level on which less of the edges is met is too noisy to refine on."""
+_CLEARLY_BETTER = 0.05
+"""By this share of the distinguishing edges must another turn of a nearly symmetric part fit better to be taken."""
 
 
 def pyramid(grey: Image, top: int) -> list[Image]:
-    """Return uint8 levels 0 to `top`. A pixel x of level 0 lies at x / 2**level."""
+    """Return uint8 levels 0 to `top`. A pixel x of level 0 lies at x / 2**level.
+
+    >>> [level.shape for level in pyramid(np.zeros((48, 64), np.uint8), 2)]
+    [(48, 64), (24, 32), (12, 16)]
+    """
     levels = [np.require(grey if grey.dtype == np.uint8 else cv2.convertScaleAbs(grey), requirements=["C", "W"])]
     for _ in range(top):
         levels.append(cv2.pyrDown(levels[-1]))
@@ -28,118 +52,168 @@ def pyramid(grey: Image, top: int) -> list[Image]:
 
 
 def pose_matrix(pose: Pose, anchor: Array) -> Array:
-    """Return the (2, 3) map into the scene from a picture of the part in which the pose's point lies at `anchor`."""
+    """Return the (2, 3) map into the scene from a picture of the part in which the pose's point lies at `anchor`.
+
+    >>> (pose_matrix(Pose(100, 50, angle=90, score=1), np.array([10, 10])) @ (15, 10, 1)).round().tolist()
+    [100.0, 45.0]
+    """
     matrix = cv2.getRotationMatrix2D((float(anchor[0]), float(anchor[1])), pose.angle, 1)
     matrix[:, 2] += (pose.x - anchor[0], pose.y - anchor[1])
     return matrix
 
 
 def at_level(placements: Array, steps_up: int) -> Array:
+    """Return placements as they lie that many pyramid levels higher, or lower if `steps_up` is negative."""
     return placements * np.array([2.0**-steps_up, 2.0**-steps_up, 1, 1])
 
 
 @dataclass(frozen=True)
 class Locator:
-    """What `learn_locator` found out about a part. Placements here are rows of x, y, turn and score."""
+    """A part's shape model, from `learn_locator`. Its methods take `levels`, a `pyramid` of the scene up to `top`."""
 
     edges: tuple[Array, ...]
     """The edges on each level, about the part's middle, in an order that spreads any first few over the part."""
     anchor: Array
     """The point that poses report, from the part's middle."""
     full_vote: float
-    lookalikes: Array
+    """The votes that the taught picture itself gets."""
+    symmetries: Array
     """The placements of the part on itself in which it looks nearly the same, as a gear does after one tooth."""
-    telltales: Array
-    """The edges that tell those apart, on the level `telling_level`."""
+    distinguishing_edges: Array
+    """The edges that tell those apart, on the level `symmetry_level`."""
 
     def arrays(self) -> dict[str, Array]:
-        named = {f"edges{level}": edges for level, edges in enumerate(self.edges)}
-        return named | {
-            name: np.asarray(getattr(self, name)) for name in ("anchor", "full_vote", "lookalikes", "telltales")
+        """Return the arrays that a model file stores, by name."""
+        return {f"edges{level}": edges for level, edges in enumerate(self.edges)} | {
+            "anchor": np.asarray(self.anchor),
+            "full_vote": np.asarray(self.full_vote),
+            "lookalikes": self.symmetries,
+            "telltales": self.distinguishing_edges,
         }
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
-        def edge_rows(name: str) -> Array:
+        """Return the locator that `arrays()` stored. Raise KeyError or ValueError if they are damaged."""
+
+        def edge_rows(name: str, may_be_empty: bool = False) -> Array:
             rows = np.array(arrays[name], np.float32).reshape(-1, 5)
-            if not np.isfinite(rows).all() or (name != "telltales" and not len(rows)):
+            if not np.isfinite(rows).all() or not (len(rows) or may_be_empty):
                 raise ValueError(f"{name} are not edges")
             return rows
 
-        edges = tuple(edge_rows(f"edges{level}") for level in range(max(1, sum(n.startswith("edges") for n in arrays))))
-        lookalikes = np.array(arrays["lookalikes"], float).reshape(-1, 4)
-        return cls(edges, arrays["anchor"].reshape(2), float(arrays["full_vote"]), lookalikes, edge_rows("telltales"))
+        level_count = max(1, sum(name.startswith("edges") for name in arrays))
+        return cls(
+            edges=tuple(edge_rows(f"edges{level}") for level in range(level_count)),
+            anchor=arrays["anchor"].reshape(2),
+            full_vote=float(arrays["full_vote"]),
+            symmetries=np.array(arrays["lookalikes"], float).reshape(-1, 4),
+            distinguishing_edges=edge_rows("telltales", may_be_empty=True),
+        )
 
     @property
     def top(self) -> int:
+        """The coarsest level, on which edges vote."""
         return len(self.edges) - 1
 
     @property
-    def judging_level(self) -> int:
+    def scoring_level(self) -> int:
+        """The level on which a pose gets its score."""
         return max(self.top - 1, 0)
 
     @property
-    def telling_level(self) -> int:
+    def symmetry_level(self) -> int:
+        """The level on which the turns of a nearly symmetric part are told apart."""
         return max(self.top - 3, 0)
 
-    def locate(self, levels: list[Image], least: float = LEAST_SCORE) -> list[Pose]:
-        """Return the poses in a `pyramid` that meet at least that share of the part's edges, best first."""
-        return self.settle(
-            levels, at_level(self.vote(levels[self.top], 0.55 * least * self.full_vote), -self.top), least
-        )
+    def locate(self, levels: list[Image], min_score: float = LEAST_SCORE) -> list[Pose]:
+        """Return the poses that meet at least the share `min_score` of the part's edges, best first."""
+        guesses = self.vote(levels[self.top], _VOTE_ALLOWANCE * min_score * self.full_vote)
+        return self.settle(levels, at_level(guesses, -self.top), min_score)
 
-    def vote(self, coarse: Image, least: float) -> Array:
-        model, margin = self.edges[self.top][:VOTERS], 4 * kernels.CELL
-        if min(coarse.shape) < 4:
+    def vote(self, top_level: Image, min_votes: float) -> Array:
+        """Return the placements on the top level that get at least `min_votes`, with their votes as the score."""
+        height, width = top_level.shape
+        if min(height, width) < _MIN_LEVEL_SIDE_PX:
             return np.zeros((0, 4))
-        scene = kernels.edge_pixels(coarse, max(0.2 * float(model[:, 4].mean()), 1.5))
-        return kernels.peaks(
-            kernels.votes(scene, model, coarse.shape[1], coarse.shape[0], margin), max(int(least), 2), margin
-        )
+        voters = self.edges[self.top][:VOTERS]
+        min_strength = max(_MIN_SCENE_EDGE_SHARE * float(voters[:, 4].mean()), _MIN_SCENE_EDGE_STRENGTH)
+        margin = 4 * kernels.CELL
+        accumulator = kernels.votes(kernels.edge_pixels(top_level, min_strength), voters, width, height, margin)
+        return kernels.peaks(accumulator, max(int(min_votes), 2), margin)
 
-    def settle(self, levels: list[Image], guesses: Array, least: float = LEAST_SCORE) -> list[Pose]:
-        """Return the distinct poses that rough placements on level 0 lead to.
+    def settle(self, levels: list[Image], guesses: Array, min_score: float = LEAST_SCORE) -> list[Pose]:
+        """Return the distinct poses that rough placements on level 0 lead to, best first.
 
         An edge in the scene counts for one part only, so a shifted half match on a found part is no second part.
         """
-        top, level = self.top, self.judging_level
-        if not len(guesses) or min(levels[top].shape) < 4:
+        if not len(guesses) or min(levels[self.top].shape) < _MIN_LEVEL_SIDE_PX:
             return []
-        rough = kernels.refine_all(levels[top], self.edges[top][:VOTERS], at_level(guesses, top), 2, 3, _SUPPLE)
-        rough = at_level(rough[rough[:, 3] >= 0.9 * least], level - top)
-        rows = kernels.refine_all(levels[level], self.edges[level][: 2 * VOTERS], rough, 2, 2, _SUPPLE)
-        taken, poses, places = np.zeros(levels[level].shape, bool), [], np.zeros((0, 2))
-        for row in rows[np.argsort(-rows[:, 3], kind="stable")]:
-            if row[3] < 0.9 * least or (np.abs(places - row[:2]).max(1) < 3).any():
+        level = self.scoring_level
+        taken = np.zeros(levels[level].shape, bool)
+        middles = np.zeros((0, 2))
+        poses = []
+        for candidate in self._candidates(levels, guesses, _ROUGH_ALLOWANCE * min_score):
+            if (np.abs(middles - candidate[:2]).max(1) < _SAME_PLACE_PX).any():
                 continue
-            if (score := kernels.claim(levels[level], self.edges[level], row, taken, least)) >= least:
-                places = np.vstack([places, row[:2]])
-                x, y, turn, _ = self._polished(levels, at_level(row, -level)).tolist()
-                dx, dy = turned(self.anchor, turn).tolist()
-                poses.append(Pose(x + dx, y + dy, 180 - (180 + math.degrees(turn)) % 360, min(score, 1.0)))
+            score = kernels.claim(levels[level], self.edges[level], candidate, taken, min_score)
+            if score >= min_score:
+                middles = np.vstack([middles, candidate[:2]])
+                poses.append(self._pose(self._polished(levels, at_level(candidate, -level)), min(score, 1.0)))
         return sorted(poses, key=lambda pose: -pose.score)
 
+    def _candidates(self, levels: list[Image], guesses: Array, min_score: float) -> Array:
+        """Return the guesses that hold up, refined, on the scoring level and best first."""
+        top, level = self.top, self.scoring_level
+        rough = kernels.refine_all(levels[top], self.edges[top][:VOTERS], at_level(guesses, top), 2, 3, _TURN_STIFFNESS)
+        rough = at_level(rough[rough[:, 3] >= min_score], level - top)
+        finer = kernels.refine_all(levels[level], self.edges[level][:_MIDDLE_LEVEL_EDGES], rough, 2, 2, _TURN_STIFFNESS)
+        finer = finer[finer[:, 3] >= min_score]
+        return finer[np.argsort(-finer[:, 3], kind="stable")]
+
+    def _pose(self, placement: Array, score: float) -> Pose:
+        x, y, turn, _ = placement.tolist()
+        dx, dy = turned(self.anchor, turn).tolist()
+        return Pose(x + dx, y + dy, 180 - (180 + math.degrees(turn)) % 360, score)
+
     def placement(self, pose: Pose) -> Array:
+        """Return a pose as a placement on level 0."""
         turn = -math.radians(pose.angle)
         return np.array([*((pose.x, pose.y) - turned(self.anchor, turn)), turn, pose.score])
 
-    def descend(self, levels: list[Image], row: Array, start: int, stop: int = 0, stiffness: float = _SUPPLE) -> Array:
-        """Refine a placement on level 0 from level `start` down. A level too noisy to show the edges is passed over."""
-        for level in range(start, stop - 1, -1):
-            edges, guess = self.edges[level][: _FINE_EDGES if level == 0 else VOTERS * 2], at_level(row, level)[None]
-            finer = kernels.refine_all(levels[level], edges, guess, 2 if level else 1, 2 if level else 4, stiffness)[0]
-            row = at_level(finer, -level) if finer[3] > 0.3 else row
-        return row
+    def descend(
+        self, levels: list[Image], placement: Array, start: int, stop: int = 0, stiffness: float = _TURN_STIFFNESS
+    ) -> Array:
+        """Return a placement on level 0, refined on the levels from `start` down to `stop`.
 
-    def _polished(self, levels: list[Image], row: Array) -> Array:
-        level = self.telling_level
-        row = self.descend(levels, row, self.judging_level - 1, level)
-        if len(self.lookalikes):
-            turns = self.lookalikes[:, 2:] + (row[2], 0)
-            rivals = np.vstack([row, np.hstack([row[:2] + turned(self.lookalikes[:, :2], row[2]), turns])])
-            scores = kernels.refine_all(levels[level], self.telltales, at_level(rivals, level), 1, 0, _SUPPLE)[:, 3]
-            row = rivals[scores.argmax()] if scores.max() > scores[0] + 0.05 else row
-        return self.descend(levels, row, level if len(self.lookalikes) else max(level - 1, 0))
+        A level too noisy to show the edges is passed over. `stiffness` resists turning, as in `kernels.refine`.
+        """
+        for level in range(start, stop - 1, -1):
+            guess = at_level(placement, level)[None]
+            if level == 0:
+                edges = self.edges[0][:_FINEST_LEVEL_EDGES]
+                (refined,) = kernels.refine_all(levels[0], edges, guess, 1, 4, stiffness)
+            else:
+                edges = self.edges[level][:_MIDDLE_LEVEL_EDGES]
+                (refined,) = kernels.refine_all(levels[level], edges, guess, 2, 2, stiffness)
+            if refined[3] > _MIN_LEVEL_SCORE:
+                placement = at_level(refined, -level)
+        return placement
+
+    def _polished(self, levels: list[Image], placement: Array) -> Array:
+        level = self.symmetry_level
+        placement = self.descend(levels, placement, self.scoring_level - 1, level)
+        if not len(self.symmetries):
+            return self.descend(levels, placement, max(level - 1, 0))
+        return self.descend(levels, self._best_turn(levels, placement), level)
+
+    def _best_turn(self, levels: list[Image], placement: Array) -> Array:
+        """Return that of a nearly symmetric part's placements which meets its distinguishing edges best."""
+        level = self.symmetry_level
+        middles = placement[:2] + turned(self.symmetries[:, :2], placement[2])
+        rivals = np.vstack([placement, np.hstack([middles, self.symmetries[:, 2:] + (placement[2], 0)])])
+        edges = self.distinguishing_edges
+        scores = kernels.refine_all(levels[level], edges, at_level(rivals, level), 1, 0, _TURN_STIFFNESS)[:, 3]
+        return rivals[scores.argmax()] if scores.max() > scores[0] + _CLEARLY_BETTER else placement
 
     def fit(self, levels: list[Image], pose: Pose) -> float:
         """Return the share of a found part's edges that lie in their places at full resolution."""

@@ -11,17 +11,26 @@ _SLACK = 0.15
 
 @compiled
 def relit(mean: Array, solid: Array, terms: Array) -> Array:
-    """Return (H, W, C) `mean` times a quadratic gain, with another added on the `solid` part, plus an offset."""
+    """Return (H, W, C) `mean` times a quadratic gain, with another added on the `solid` part, plus an offset.
+
+    `terms` holds each gain's factors of 1, x, y, xx, xy and yy, with x and y from -1 to 1, and last the offset.
+    """
     height, width, channels = mean.shape
-    expected, gain = np.empty_like(mean), np.empty(width, np.float32)
-    across, t = np.linspace(-1, 1, width).astype(np.float32), terms.astype(np.float32)
+    expected = np.empty_like(mean)
+    gain = np.empty(width, np.float32)
+    xs = np.linspace(-1, 1, width).astype(np.float32)
+    scene, part = terms[:6].astype(np.float32), terms[6:12].astype(np.float32)
+    offset = np.float32(terms[12])
     for row in range(height):
         y = np.float32(2 * row / max(height - 1, 1) - 1)
-        a, b, c, d = t[0] + (t[2] + t[5] * y) * y, t[1] + t[4] * y, t[6] + (t[8] + t[11] * y) * y, t[7] + t[10] * y
-        square, own_square, offset, share = t[3], t[9], t[12], solid[row]
+        scene_base, part_base = scene[0] + (scene[2] + scene[5] * y) * y, part[0] + (part[2] + part[5] * y) * y
+        scene_slope, part_slope = scene[1] + scene[4] * y, part[1] + part[4] * y
+        scene_curve, part_curve = scene[3], part[3]
+        on_part = solid[row]
         for k in range(width):
-            x = across[k]
-            gain[k] = a + (b + square * x) * x + share[k] * (c + (d + own_square * x) * x)
+            x = xs[k]
+            part_gain = part_base + (part_slope + part_curve * x) * x
+            gain[k] = scene_base + (scene_slope + scene_curve * x) * x + on_part[k] * part_gain
         source, target = mean[row].reshape(-1), expected[row].reshape(-1)
         if channels == 1:
             for k in range(width):
@@ -49,8 +58,8 @@ def excess(seen: Array, seen_low: Array, seen_high: Array, expected: Array, low:
 
 
 @compiled
-def keep_strongest(strongest: Array, response: Array, limit: Array, least: float) -> None:
-    """Raise `strongest` to each response's size as a multiple of its limit, or of `least`. All arrays are flat."""
-    floor = np.float32(least)
+def keep_strongest(strongest: Array, response: Array, limit: Array, min_limit: float) -> None:
+    """Raise `strongest` to each response's size as a multiple of its limit, or of `min_limit`. All arrays are flat."""
+    floor = np.float32(min_limit)
     for k in range(len(response)):
         strongest[k] = max(strongest[k], abs(response[k]) / max(limit[k], floor))

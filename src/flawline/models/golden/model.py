@@ -22,13 +22,22 @@ from flawline.modelfile.archive import ModelFile
 from flawline.models.base import Model, ModelSettings, known_bad_in
 from flawline.models.golden.contour_method import locate_by_contours, taught_shapes
 from flawline.models.golden.marks import LABELS, STRAY
-from flawline.models.golden.part import GoldenPart, Judgement, PartSettings
+from flawline.models.golden.part import Comparison, GoldenPart, PartSettings
 from flawline.models.golden.strays import Leftover, leftover
 
 _NEAR_MISS = 0.7
+"""A difference of this share of its limit is kept as a candidate, so that a result can be judged again."""
+_SAME_PLACE, _NEIGHBOURING = 0.3, 1.2
+"""Two matches whose middles are nearer than these shares of their mean size are of one part, or may touch."""
+_DARK_SHARE, _BLACK_GREY = 0.25, 0.5
+"""An empty frame is too dark under this share of the taught background's grey, or under that grey level."""
+_MAX_CLIPPED_SHARE, _WHITE_GREY = 0.9, 245
+"""An empty frame is blown out if this share of it is clipped, unless the taught background was that white."""
 
 
 class GoldenSettings(ModelSettings):
+    """What a model file's manifest holds of a golden-part model."""
+
     method: Literal["aligned", "contour"] = "aligned"
     variants: tuple[PartSettings, ...] = Field(min_length=1)
     sensitivity: float = Field(1.0, ge=0.01, le=100)
@@ -42,13 +51,17 @@ class GoldenSettings(ModelSettings):
     rules: Rules = Rules(min_parts=1)
 
 
-class Found(NamedTuple):
+class Match(NamedTuple):
+    """A variant that was found at a pose, and its outline in the scene."""
+
     variant: GoldenPart
     pose: Pose
     outline: Array
 
 
 class GoldenModel(Model):
+    """Finds each rigid part in an image, and compares it with the good ones that it was taught."""
+
     KIND = "golden"
     labels = LABELS
     settings: GoldenSettings
@@ -63,88 +76,118 @@ class GoldenModel(Model):
     def from_file(cls, file: ModelFile, threads: int | None = None) -> Self:
         settings = GoldenSettings.model_validate(file.settings)
         variants = []
-        for index, own in enumerate(settings.variants):
+        for index, variant_settings in enumerate(settings.variants):
             prefix = f"{index}."
-            arrays = {name.removeprefix(prefix): a for name, a in file.arrays.items() if name.startswith(prefix)}
-            variants.append(GoldenPart.from_arrays(own, arrays))
+            arrays = {
+                name.removeprefix(prefix): array for name, array in file.arrays.items() if name.startswith(prefix)
+            }
+            variants.append(GoldenPart.from_arrays(variant_settings, arrays))
         model = cls(settings, variants, file.provenance)
         model.known_bad = known_bad_in(file)
         return model
 
     @override
     def _members(self) -> tuple[dict[str, bytes], dict[str, Any]]:
-        return {}, {f"{index}.{name}": a for index, own in enumerate(self.variants) for name, a in own.arrays().items()}
+        return {}, {
+            f"{index}.{name}": array
+            for index, variant in enumerate(self.variants)
+            for name, array in variant.arrays().items()
+        }
 
     def locate(self, scene: ImageSource, *, min_score: float = LEAST_SCORE) -> list[Pose]:
-        """Return the pose of every part, best first.
+        """Return the pose of every part in a file or array that scores at least `min_score`, best first.
 
         A score is the share of the part's edges that were met, and falls quickly as the part leaves the frame.
+        Raises FlawlineError if the scene cannot be read.
+
+        >>> import flawline
+        >>> picture = np.full((120, 160), 220, np.uint8)
+        >>> picture[30:90, 40:70] = picture[70:90, 40:120] = 50
+        >>> (pose,) = flawline.teach([picture]).locate(np.roll(picture, 10, axis=1))
+        >>> round(pose.x, 1), round(pose.y, 1), round(pose.angle)
+        (89.5, 59.5, 0)
         """
         levels = self.pyramid(self.settings.grey_map.apply(read_image(scene)))
         size = levels[0].shape[1], levels[0].shape[0]
-        best = [max(rivals, key=lambda found: found.pose.score) for rivals in self.places(levels, min_score)]
-        poses = [replace(pose, score=pose.score * (1 - own.hidden_share(pose, size)) ** 3) for own, pose, _ in best]
+        poses = []
+        for rivals in self.places(levels, min_score):
+            variant, pose, _ = max(rivals, key=lambda match: match.pose.score)
+            poses.append(replace(pose, score=pose.score * (1 - variant.hidden_share(pose, size)) ** 3))
         return sorted((pose for pose in poses if pose.score >= min_score), key=lambda pose: -pose.score)
 
     def pyramid(self, working: Image) -> list[Image]:
+        """Return the grey pyramid of a working image, as high as any variant needs it."""
         return pyramid(to_grey(working), max(variant.locator.top for variant in self.variants))
 
-    def places(self, levels: list[Image], least: float = LEAST_SCORE) -> list[list[Found]]:
-        """Return for each place where a part lies the variants that fit there."""
+    def places(self, levels: list[Image], min_score: float = LEAST_SCORE) -> list[list[Match]]:
+        """Return for each place in a pyramid where a part lies the variants that fit there."""
         if self.settings.method == "contour":
-            poses = locate_by_contours(self.variants, self._shapes, levels, least)
+            poses_by_variant = locate_by_contours(self.variants, self._shapes, levels, min_score)
         else:
-            poses = [variant.locator.locate(levels, least) for variant in self.variants]
-        places: list[list[Found]] = []
-        for variant, own in zip(self.variants, poses, strict=True):
+            poses_by_variant = [variant.locator.locate(levels, min_score) for variant in self.variants]
+        places: list[list[Match]] = []
+        for variant, poses in zip(self.variants, poses_by_variant, strict=True):
             earlier = list(places)
-            for pose in own:
-                found = Found(variant, pose, variant.placed(variant.outline, pose))
-                if rivals := next((rivals for rivals in earlier if _overlap(rivals[0], found, 0.3)), None):
-                    rivals.append(found)
+            for pose in poses:
+                match = Match(variant, pose, variant.placed(variant.outline, pose))
+                if rivals := next((rivals for rivals in earlier if _are_near(rivals[0], match, _SAME_PLACE)), None):
+                    rivals.append(match)
                 else:
-                    places.append([found])
+                    places.append([match])
         return places
 
     @override
     def find(self, image: Image, reference: Image | None = None, least_score: float | None = None) -> Findings:
         size = image.shape[1], image.shape[0]
-        if self.settings.sizes and (scrap := self.settings.sizes.faults(size, may_be_larger=True)):
-            return Findings(faults=tuple(scrap))
+        if self.settings.sizes and (size_faults := self.settings.sizes.faults(size, may_be_larger=True)):
+            return Findings(faults=tuple(size_faults))
         working = self.settings.grey_map.apply(image)
         levels = self.pyramid(working)
-        if not (places := self.places(levels)):
+        places = self.places(levels)
+        if not places:
             return Findings(faults=self._faults_of_empty(levels[0]))
+        min_strength = min(_NEAR_MISS, strength_of(self.rules.min_score if least_score is None else least_score))
+        parts, comparisons = self._compare_parts(working, levels, places, min_strength)
+        tables = [self._large_enough(comparison.candidates, index) for index, comparison in enumerate(comparisons)]
+        tables.append(self._strays(levels, places, float(np.median([comparison.gain for comparison in comparisons]))))
+        faults = dict.fromkeys(fault for comparison in comparisons for fault in comparison.faults)
+        colour_faults = self.settings.grey_map.colour_faults(image, lambda: self._pixels_of(parts, size))
+        return Findings(Defects.concatenate(tables), tuple(parts), (*faults, *colour_faults))
+
+    def _compare_parts(
+        self, working: Image, levels: list[Image], places: list[list[Match]], min_strength: float
+    ) -> tuple[list[Part], list[Comparison]]:
+        """Return the part at each place, as the variant that it differs least from, and that comparison."""
         noise = noise_level(levels[0])
-        least = min(_NEAR_MISS, strength_of(self.rules.min_score if least_score is None else least_score))
-        tables, parts, gains = [], [], []
-        faults: dict[str, None] = {}
-        for index, rivals in enumerate(places):
-            near = [other[0].outline for other in places if other is not rivals and _overlap(other[0], rivals[0], 1.2)]
-            judged = [
-                own.judge(working, levels, pose, noise, near, least, self.settings.sensitivity)
-                for own, pose, _ in rivals
+        parts, comparisons = [], []
+        for rivals in places:
+            others = [place[0] for place in places if place is not rivals]
+            neighbours = [other.outline for other in others if _are_near(other, rivals[0], _NEIGHBOURING)]
+            trials = [
+                variant.compare(working, levels, pose, noise, neighbours, min_strength, self.settings.sensitivity)
+                for variant, pose, _ in rivals
             ]
-            judgement, (variant, pose, outline) = min(
-                zip(judged, rivals, strict=True), key=lambda pair: _badness(pair[0])
+            best = int(np.argmin([_badness(trial) for trial in trials]))
+            variant, pose, outline = rivals[best]
+            number = next(number for number, taught in enumerate(self.variants) if taught is variant)
+            parts.append(
+                Part(pose.x, pose.y, pose.angle, pose.score, trials[best].whole, variant=number, outline=outline)
             )
-            found = judgement.candidates
-            tables.append(
-                found.replace(parts=[index] * len(found))[box_sides(found.boxes).max(1) >= self.settings.min_size]
-            )
-            number = next(number for number, own in enumerate(self.variants) if own is variant)
-            parts.append(Part(pose.x, pose.y, pose.angle, pose.score, judgement.whole, variant=number, outline=outline))
-            faults |= dict.fromkeys(judgement.faults)
-            gains.append(judgement.gain)
-        if most := self.settings.most_leftover:
-            amount, hull = self.leftover(levels, places, float(np.median(gains)))
-            tables += (
-                [Defects([mask_box(hull)], [STRAY], [score_of(amount / most)], [hull])]
-                if amount > _NEAR_MISS * most
-                else []
-            )
-        unseen = self.settings.grey_map.colour_faults(image, lambda: self._pixels_of(parts, size))
-        return Findings(Defects.concatenate(tables), tuple(parts), (*faults, *unseen))
+            comparisons.append(trials[best])
+        return parts, comparisons
+
+    def _large_enough(self, candidates: Defects, part_index: int) -> Defects:
+        on_part = candidates.replace(parts=[part_index] * len(candidates))
+        return on_part[box_sides(candidates.boxes).max(1) >= self.settings.min_size]
+
+    def _strays(self, levels: list[Image], places: list[list[Match]], gain: float) -> Defects:
+        limit = self.settings.most_leftover
+        if limit is None:
+            return Defects()
+        amount, hull = self.leftover(levels, places, gain)
+        if amount <= _NEAR_MISS * limit:
+            return Defects()
+        return Defects([mask_box(hull)], [STRAY], [score_of(amount / limit)], [hull])
 
     def _pixels_of(self, parts: Sequence[Part], size: tuple[int, int]) -> Array:
         """Return which pixels of a scene are the parts' own and are compared. The belt may have any colour."""
@@ -156,25 +199,28 @@ class GoldenModel(Model):
             pixels |= cv2.warpAffine(material.view(np.uint8), variant.to_scene(part), size, flags=cv2.INTER_NEAREST)
         return pixels > 0
 
-    def leftover(self, levels: list[Image], places: list[list[Found]], gain: float) -> Leftover:
-        return leftover(places[0][0].variant, levels, [found.outline for rivals in places for found in rivals], gain)
+    def leftover(self, levels: list[Image], places: list[list[Match]], gain: float) -> Leftover:
+        """Measure what lies beside one or more `places`, in a scene lit `gain` times as brightly as the template."""
+        return leftover(places[0][0].variant, levels, [match.outline for rivals in places for match in rivals], gain)
 
     def _faults_of_empty(self, grey: Image) -> tuple[str, ...]:
         """With no part in view, the scene is empty if it is lit like the background, and otherwise at fault."""
-        frame, template = frame_stats(grey), self.variants[0].template
-        ground = template.tones[1] if template.solid.any() else template.level
-        if frame.exposure <= max(0.25 * min(ground, template.level), 0.5):
+        frame = frame_stats(grey)
+        template = self.variants[0].template
+        background = template.tones[1] if template.solid.any() else template.level
+        if frame.exposure <= max(_DARK_SHARE * min(background, template.level), _BLACK_GREY):
             return (DARK,)
-        if frame.clipped > 0.9 and ground < 245:
+        if frame.clipped > _MAX_CLIPPED_SHARE and background < _WHITE_GREY:
             return (BLOWN_OUT,)
         return ()
 
 
-def _badness(judgement: Judgement) -> float:
-    return float(judgement.candidates.scores.max(initial=0)) + len(judgement.faults)
+def _badness(comparison: Comparison) -> float:
+    return float(comparison.candidates.scores.max(initial=0)) + len(comparison.faults)
 
 
-def _overlap(one: Found, other: Found, share: float) -> bool:
+def _are_near(first: Match, second: Match, share: float) -> bool:
     """Return whether two parts' middles are nearer than a share of their mean size."""
-    (low, high), (other_low, other_high) = ((found.outline.min(0), found.outline.max(0)) for found in (one, other))
-    return bool((np.abs(low + high - other_low - other_high) < share * (high - low + other_high - other_low)).all())
+    middles = [(match.outline.min(0) + match.outline.max(0)) / 2 for match in (first, second)]
+    mean_size = (np.ptp(first.outline, axis=0) + np.ptp(second.outline, axis=0)) / 2
+    return bool((np.abs(middles[0] - middles[1]) < share * mean_size).all())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from copy import replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import cv2
@@ -22,15 +23,33 @@ from flawline.models.golden.variation import (
     spreads,
 )
 
-_SIGMAS = 4.5
-_LEAST_SIGMAS = 6.8
+_TRIAL_SIGMAS = 4.5
+"""Parts that are left out are measured against limits of this many standard deviations."""
+_MIN_SIGMAS = 6.8
 """A part has some hundred thousand places at which its grain may peak."""
-_LEAST_SHADE = 0.2
-_ENOUGH = 4
+_FALSE_REJECTS = 0.005
+"""The share of good parts that the limits are meant to reject."""
+_MAX_EXTRAPOLATION = 1.5
+"""Limits stand at most this many times as far out as the worst part that was left out."""
+_ENOUGH_PARTS = 4
 """From this many parts, those left out in turn say more than the floors do."""
+_FLOOR_EXPONENT, _MIN_FLOOR_SHARE = -0.3, 0.5
+"""The floors fall with this power of the number of parts, whose mean is ever cleaner, down to this share."""
+_SEEN_ALLOWANCE = 1.2
+"""A limit is at least this many times what any good part showed at that place."""
+_ROUGHER, _ROUGHER_THAN_ONE = 1.3, 2
+"""A good part's grain may be this many times that of the roughest taught part, or of the only one."""
+_MIN_SHADE_LIMIT, _SHADE_ALLOWANCE = 0.2, 1.6
+"""A part's shade may differ by this share of the exposure, or by this many times what the taught parts' did."""
+_GRAIN_WINDOW_PX = 15
+"""What a median of this width removes from a single image is its grain."""
+_RIM_PX = 3
+"""The rim reaches this far into the flat surface."""
 
 
 class Tolerances(NamedTuple):
+    """What good parts showed. `PartSettings` explains `shade_limit`."""
+
     template: Template
     variation: Variation
     shade_limit: float
@@ -46,80 +65,112 @@ def averaged(template: Template, patches: Sequence[Patch], median: bool = False)
     return replace(template, mean=template.mean + sum(plains) / np.float32(len(patches)))
 
 
+def learn_tolerances(
+    template: Template, patches: Sequence[Patch], added: Sequence[int] = (), median: bool = False
+) -> Tolerances:
+    """Return limits that every patch passes. The indices `added` by hand widen them only where they differ.
+
+    A bad part leaves its mark in the mean, and so in how the others vary. Against the `median` its peak stands out.
+    """
+    count = len(patches)
+    template = averaged(template, patches, median)
+    squares, grains, shades = _statistics(template, patches, median)
+    roughest = np.max(grains, axis=0) * (_ROUGHER if count > 1 else _ROUGHER_THAN_ONE)
+    # The grain of another part may run another way.
+    roughest[SPOTS : SPOTS + DIRECTIONS] = roughest[SPOTS : SPOTS + DIRECTIONS].max()
+    floor_share = max(_MIN_FLOOR_SHARE, count**_FLOOR_EXPONENT)
+    floors = (FLOORS * template.level * floor_share)[: len(squares)].astype(np.float32)
+    shade_limit = max(_MIN_SHADE_LIMIT, _SHADE_ALLOWANCE * max(shades))
+    if count == 1:
+        limits = tuple(np.full_like(total, floor) for total, floor in zip(squares, floors, strict=True))
+        return Tolerances(template, Variation(limits, _MIN_SIGMAS, roughest), shade_limit, np.zeros(1))
+
+    face = grown(template.surface, -_RIM_PX)
+    rule = _LimitRule(face, template.zone & ~face, floors, roughest)
+    inner_face = grown(face[::2, ::2], -2)
+    face_peaks, peaks = np.zeros(count), np.zeros(count)
+    largest = [np.zeros_like(total) for total in squares]
+    for index, (filtered, _) in enumerate(_left_out(template, patches, median)):
+        if count > 2:
+            others = [total - np.square(response) for total, response in zip(squares, filtered, strict=True)]
+            largest = [np.maximum(most, np.abs(response)) for most, response in zip(largest, filtered, strict=True)]
+        else:
+            # Two parts differ from each other alike, so neither is a witness for the other.
+            others = [np.zeros_like(total) for total in squares]
+        strength = rule.variation(others, count - 1, _TRIAL_SIGMAS, _TRIAL_SIGMAS).strength(filtered, grains[index])
+        face_peaks[index] = strength.max(initial=0, where=inner_face)
+        peaks[index] = strength.max()
+    variation = rule.variation(squares, count, _sigmas_for(face_peaks, added), _sigmas_for(peaks, added))
+    limits = tuple(
+        np.maximum(limit, _SEEN_ALLOWANCE * cv2.dilate(most, np.ones((3, 3), np.uint8)))
+        for limit, most in zip(variation.limits, largest, strict=True)
+    )
+    return Tolerances(template, replace(variation, limits=limits), shade_limit, peaks)
+
+
+def _statistics(
+    template: Template, patches: Sequence[Patch], median: bool
+) -> tuple[list[Array], list[Array], list[float]]:
+    """Return each filter's summed squared responses to the parts left out, and each part's grain and shade."""
+    places = sample_places(template.surface)
+    squares: list[Array] = []
+    grains, shades = [], []
+    for filtered, shade in _left_out(template, patches, median):
+        totals = squares or [np.zeros_like(response) for response in filtered]
+        squares = [total + np.square(response) for total, response in zip(totals, filtered, strict=True)]
+        grains.append(spreads(filtered, places))
+        shades.append(abs(shade))
+    return squares, grains, shades
+
+
 def _left_out(template: Template, patches: Sequence[Patch], median: bool) -> Iterator[tuple[list[Array], float]]:
     """Yield each patch's responses and shade against the mean of the others, or against a template that is a median."""
     for patch in patches:
         if len(patches) == 1:
             # With nothing to compare it to, the part's own fine texture stands for how another would differ.
-            others = (
-                cv2.medianBlur(cv2.convertScaleAbs(template.mean), 15).reshape(template.mean.shape).astype(np.float32)
-            )
+            smooth = cv2.medianBlur(cv2.convertScaleAbs(template.mean), _GRAIN_WINDOW_PX)
+            others = smooth.reshape(template.mean.shape).astype(np.float32)
+        elif median:
+            others = template.mean
         else:
-            others = (
-                template.mean
-                if median
-                else template.mean - template.difference(patch).plain / np.float32(len(patches) - 1)
-            )
+            others = template.mean - template.difference(patch).plain / np.float32(len(patches) - 1)
         difference = replace(template, mean=others).difference(patch)
         yield responses(difference.excess), difference.shade
 
 
-def _spread_map(mean_square: Array, level_reach: int) -> Array:
-    """A few parts show only some of the places where parts differ, so each place borrows from its neighbours."""
-    window = np.ones((level_reach, level_reach), np.uint8)
-    return np.sqrt(np.maximum(cv2.dilate(cv2.blur(mean_square, window.shape), window), 0))
+def _sigmas_for(peaks: Array, added: Sequence[int]) -> float:
+    """Return how many standard deviations the limits need, given the peaks of the parts left out."""
+    peaks = np.delete(peaks, list(added))
+    if len(peaks) < _ENOUGH_PARTS:
+        return _MIN_SIGMAS
+    needed = min(limit_of(peaks, _FALSE_REJECTS), _MAX_EXTRAPOLATION * float(peaks.max()))
+    return max(_MIN_SIGMAS, _TRIAL_SIGMAS * needed)
 
 
-def learn_tolerances(
-    template: Template, patches: Sequence[Patch], added: Sequence[int] = (), median: bool = False
-) -> Tolerances:
-    """Return limits that every patch passes. Those `added` by hand widen them only where they differ.
+@dataclass(frozen=True)
+class _LimitRule:
+    """Turns squared responses into limits.
 
-    A bad part leaves its mark in the mean, and so in how the others vary. Against the `median` its peak stands out.
+    Shadows, highlights and the belt make the `rim` vary less regularly than the `face`: each has its own scale.
     """
-    count, places = len(patches), sample_places(template.surface)
-    template = averaged(template, patches, median)
-    squares: list[Array] = []
-    own_spreads, shades = [], []
-    for filtered, shade in _left_out(template, patches, median):
-        totals = squares or [np.zeros_like(own) for own in filtered]
-        squares = [total + np.square(own) for total, own in zip(totals, filtered, strict=True)]
-        own_spreads.append(spreads(filtered, places))
-        shades.append(abs(shade))
-    roughest = np.max(own_spreads, axis=0) * (1.3 if count > 1 else 2)
-    roughest[SPOTS : SPOTS + DIRECTIONS] = roughest[SPOTS : SPOTS + DIRECTIONS].max()
-    floors = (FLOORS * template.level * max(0.5, count**-0.3))[: len(squares)].astype(np.float32)
-    shade_limit = max(_LEAST_SHADE, 1.6 * max(shades))
-    if count == 1:
-        limits = tuple(np.full_like(total, floor) for total, floor in zip(squares, floors, strict=True))
-        return Tolerances(template, Variation(limits, _LEAST_SIGMAS, roughest), shade_limit, np.zeros(1))
 
-    # Shadows, highlights and the belt make the rim vary less regularly than the face: each has its own scale.
-    face = grown(template.surface, -3)
-    faces, rims = ([zone[:: 2**level, :: 2**level] for level in LEVELS] for zone in (face, template.zone & ~face))
+    face: Array
+    rim: Array
+    floors: Array
+    roughest: Array
 
-    def variation(totals: Sequence[Array], parts: int, on_face: float, on_rim: float) -> Variation:
+    def variation(self, squares: Sequence[Array], parts: int, face_sigmas: float, rim_sigmas: float) -> Variation:
         limits = []
-        for index, (total, floor) in enumerate(zip(totals, floors, strict=True)):
-            spread = _spread_map(total / np.float32(parts), 5 if index else 7)
-            usual = np.median(spread[rims[index]]) if rims[index].any() else 0
-            sigmas = np.where(faces[index], on_face * spread, on_rim * np.maximum(spread, usual))
-            limits.append(np.maximum(sigmas, floor).astype(np.float32))
-        return Variation(tuple(limits), on_face, roughest)
+        for total, floor, level in zip(squares, self.floors, LEVELS, strict=False):
+            face, rim = (pixels[:: 2**level, :: 2**level] for pixels in (self.face, self.rim))
+            spread = _spread_map(total / np.float32(parts), 5 if level else 7)
+            usual_on_rim = np.median(spread[rim]) if rim.any() else 0
+            limit = np.where(face, face_sigmas * spread, rim_sigmas * np.maximum(spread, usual_on_rim))
+            limits.append(np.maximum(limit, floor).astype(np.float32))
+        return Variation(tuple(limits), face_sigmas, self.roughest)
 
-    peaks, widest = np.zeros((count, 2)), [np.zeros_like(total) for total in squares]
-    for index, (filtered, _) in enumerate(_left_out(template, patches, median)):
-        others = [total - np.square(own) for total, own in zip(squares, filtered, strict=True)] if count > 2 else widest
-        strength = variation(others, count - 1, _SIGMAS, _SIGMAS).strength(filtered, own_spreads[index])
-        peaks[index] = strength.max(initial=0, where=grown(faces[1], -2)), strength.max()
-        widest = (
-            [np.maximum(most, np.abs(own)) for most, own in zip(widest, filtered, strict=True)] if count > 2 else widest
-        )
-    usual = np.delete(peaks, list(added), axis=0).T
-    shown = [min(limit_of(own, 0.005), 1.5 * own.max()) if len(own) >= _ENOUGH else 0 for own in usual]
-    learned = variation(squares, count, *(max(_LEAST_SIGMAS, _SIGMAS * float(scale)) for scale in shown))
-    limits = tuple(
-        np.maximum(own, 1.2 * cv2.dilate(most, np.ones((3, 3), np.uint8)))
-        for own, most in zip(learned.limits, widest, strict=True)
-    )
-    return Tolerances(template, replace(learned, limits=limits), shade_limit, peaks[:, 1])
+
+def _spread_map(mean_square: Array, window_side: int) -> Array:
+    """A few parts show only some of the places where parts differ, so each place borrows from its neighbours."""
+    window = np.ones((window_side, window_side), np.uint8)
+    return np.sqrt(np.maximum(cv2.dilate(cv2.blur(mean_square, window.shape), window), 0))
