@@ -11,7 +11,7 @@ from flawline.core.rules import Rules
 from flawline.core.sample import Sample
 from flawline.evaluation.metrics import measure
 from flawline.evaluation.statistics import auroc, wilson_interval
-from flawline.evaluation.thresholds import Aim
+from flawline.evaluation.thresholds import ThresholdTarget
 
 
 def sample(defects, name="a"):
@@ -30,25 +30,25 @@ def test_average_precision_agrees_with_pycocotools(seed):
 
     def coco(tables):
         rows = [(image, defect) for image, table in enumerate(tables) for defect in table]
-        own = COCO()
-        own.dataset = {"images": [{"id": n} for n in range(40)], "categories": [{"id": 1}, {"id": 2}]}
-        own.dataset["annotations"] = [
+        labels = COCO()
+        labels.dataset = {"images": [{"id": n} for n in range(40)], "categories": [{"id": 1}, {"id": 2}]}
+        labels.dataset["annotations"] = [
             {"id": n, "image_id": image, "category_id": int(d.label), "bbox": [*d.box[:2], 30, 30], "score": d.score}
             | {"area": 900, "iscrowd": 0}
             for n, (image, d) in enumerate(rows, 1)
         ]
-        own.createIndex()
-        return own
+        labels.createIndex()
+        return labels
 
     theirs = COCOeval(coco(truths), coco(founds), "bbox")
     theirs.params.iouThrs, theirs.params.recThrs = np.array([0.33]), np.linspace(0, 1, 20001)
     theirs.evaluate()
     theirs.accumulate()
     ours = measure(list(map(sample, truths)), [decide(found, (), Rules(min_score=0)) for found in founds])
-    assert [own.ap for own in ours.classes.values()] == pytest.approx(
+    assert [figures.ap for figures in ours.classes.values()] == pytest.approx(
         theirs.eval["precision"][0, :, :, 0, -1].mean(0), abs=2e-4
     )
-    assert [own.recall for own in ours.classes.values()] == pytest.approx(theirs.eval["recall"][0, :, 0, -1])
+    assert [figures.recall for figures in ours.classes.values()] == pytest.approx(theirs.eval["recall"][0, :, 0, -1])
 
 
 def test_figures_of_a_small_case_worked_by_hand():
@@ -76,9 +76,9 @@ def test_a_threshold_falls_in_the_gap_or_meets_the_rate_that_was_asked_for():
     scores = [*np.linspace(0.1, 0.28, 19), *np.linspace(0.72, 0.9, 19)]
     samples = [sample(pit if score > 0.5 else Defects(), str(score)) for score in scores]
     found = [pit.replace(scores=[score]) for score in scores]
-    assert 0.4 < Aim().threshold(samples, found) < 0.6
-    assert Aim(false_rejects=0.1).threshold(samples, found) == pytest.approx(0.27, abs=1e-4)
+    assert 0.4 < ThresholdTarget().threshold(samples, found) < 0.6
+    assert ThresholdTarget(false_rejects=0.1).threshold(samples, found) == pytest.approx(0.27, abs=1e-4)
     found[-1] = pit.replace(scores=[0.05])
-    assert Aim(escapes=0.05).threshold(samples, found) == 0.05
+    assert ThresholdTarget(escapes=0.05).threshold(samples, found) == 0.05
     with pytest.raises(FlawlineError, match="needs 99 held-out defective parts, and there are 19"):
-        Aim(escapes=0.01).check(samples)
+        ThresholdTarget(escapes=0.01).check(samples)

@@ -5,9 +5,16 @@ import numpy as np
 from flawline.core.boxes import box_areas, box_sides
 from flawline.core.types import Array, Boxes
 
+_MAX_ITERATIONS = 100
+"""A bound on Lloyd's algorithm, which otherwise runs until its centres rest."""
+
 
 def kmeans(values: Array, clusters: int) -> Array:
-    """Return each value's cluster: the best of Lloyd's runs from three fixed starts, so it repeats exactly."""
+    """Return each value's cluster: the best of Lloyd's runs from three fixed starts, so it repeats exactly.
+
+    >>> kmeans(np.array([1.0, 9.0, 1.2, 8.5]), 2).tolist()
+    [0, 1, 0, 1]
+    """
     middles = (np.arange(clusters) + 0.5) / clusters
     starts = (
         np.quantile(values, middles),
@@ -16,7 +23,7 @@ def kmeans(values: Array, clusters: int) -> Array:
     )
     runs = []
     for centres in starts:
-        for _ in range(100):
+        for _ in range(_MAX_ITERATIONS):
             labels = np.searchsorted((centres[1:] + centres[:-1]) / 2, values)
             counts = np.bincount(labels, minlength=clusters)
             moved = np.where(counts > 0, np.bincount(labels, values, clusters) / np.maximum(counts, 1), centres)
@@ -39,11 +46,12 @@ def mean_bwp(values: Array, labels: Array) -> float:
     means = np.bincount(labels, values) / counts
     variances = np.bincount(labels, np.square(values - means[labels])) / counts
     distances = np.square(values[:, None] - means) + variances
-    rows, own = np.arange(len(values)), counts[labels]
-    within = distances[rows, labels] * own / np.maximum(own - 1, 1)
+    rows = np.arange(len(values))
+    members = counts[labels]
+    within = distances[rows, labels] * members / np.maximum(members - 1, 1)
     distances[rows, labels] = np.inf
     between = distances.min(1)
-    return float(np.mean(np.where(own > 1, (between - within) / (between + within), 0)))
+    return float(np.mean(np.where(members > 1, (between - within) / (between + within), 0)))
 
 
 def bwp_by_clusters(values: Array, max_clusters: int) -> dict[int, float]:
@@ -63,6 +71,9 @@ def cluster_aspect_ratios(boxes: Boxes, max_clusters: int = 5) -> Array:
     """Return the height/width ratios that best describe `boxes`, in rising order.
 
     Ratios are clustered as logarithms, so that 1:4 and 4:1 lie equally far from square.
+
+    >>> cluster_aspect_ratios(np.array([(0, 0, 40, 10), (0, 0, 10, 40)] * 3)).round(2).tolist()
+    [0.25, 4.0]
     """
     sides = box_sides(boxes)
     return _cluster_logarithms(sides[:, 1] / sides[:, 0], max_clusters)

@@ -7,6 +7,7 @@ from flawline.core.defects import Defects
 from flawline.core.types import Array
 
 MIN_IOU = 0.33
+"""The overlap above which a box counts as found. It is DeepPCB's: a small defect's box is never exact."""
 UNMATCHED = -1
 
 
@@ -14,6 +15,11 @@ def match_defects(found: Defects, truth: Defects, min_iou: float = MIN_IOU, same
     """Return for each found defect the index of its true one, or `UNMATCHED`.
 
     As in COCO, the strongest chooses first, and takes the free true box it overlaps most, by more than `min_iou`.
+    With `same_class` their labels must agree too.
+
+    >>> found = Defects([(0, 0, 10, 10), (1, 0, 11, 10)], ["pit", "pit"], [0.6, 0.9])
+    >>> match_defects(found, Defects([(0, 0, 10, 10)], ["pit"])).tolist()
+    [-1, 0]
     """
     matches = np.full(len(found), UNMATCHED)
     overlaps = box_iou(found.boxes, truth.boxes)

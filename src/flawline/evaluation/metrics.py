@@ -12,11 +12,16 @@ from flawline.core.boxes import box_areas
 from flawline.core.defects import Defects
 from flawline.core.inspection import Inspection
 from flawline.core.sample import Sample
+from flawline.core.types import Array
 from flawline.evaluation.matching import MIN_IOU, UNMATCHED, match_defects
 from flawline.evaluation.statistics import auroc, average_precision, wilson_interval
 
 NOTHING = "(none)"
+"""In the confusion table, the class of a missed defect's call and of a false alarm's truth."""
 _SIZE_STEPS = (0, 8, 16, 32, 64, 128, 256, np.inf)
+"""The bounds of the sizes that recall is given for: roots of boxes' areas, in pixels."""
+_ERROR_RANK = 2.0
+"""An error holds a part back at any threshold, so it ranks above every score."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,11 @@ class Rate:
 
     @classmethod
     def of(cls, count: int, total: int) -> Self:
+        """Return the rate of two counts.
+
+        >>> print(Rate.of(1, 50))
+        1 of 50 (2.0%; 95% interval 0.4% to 10.5%)
+        """
         return cls(count, total, count / total, wilson_interval(count, total)) if total else cls(0, 0, None, None)
 
     @override
@@ -42,6 +52,8 @@ class Rate:
 
 @dataclass(frozen=True)
 class ClassMetrics:
+    """How well the boxes of one class were found: two counts of boxes, and figures from 0 to 1."""
+
     truths: int
     found: int
     precision: float
@@ -52,7 +64,10 @@ class ClassMetrics:
 
     @classmethod
     def of(cls, truths: int, found: int, hits: int, ap: float | None) -> Self:
-        return cls(truths, found, hits / max(found, 1), hits / max(truths, 1), 2 * hits / max(found + truths, 1), ap)
+        """Return the figures for the counts of true boxes, of found ones, and of the found ones that are right."""
+        precision = hits / max(found, 1)
+        recall = hits / max(truths, 1)
+        return cls(truths, found, precision, recall, 2 * hits / max(found + truths, 1), ap)
 
 
 @dataclass(frozen=True)
@@ -77,18 +92,20 @@ class Evaluation:
     min_iou: float
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the figures as `evaluate --json` prints them."""
         return asdict(self)
 
 
 def measure(samples: Sequence[Sample], results: Sequence[Inspection], min_iou: float = MIN_IOU) -> Evaluation:
-    """Compare each sample with its result. Unlabelled images are left out; boxes count only where all are known."""
-    pairs = [(s, r) for s, r in zip(samples, results, strict=True) if s.status != "unlabelled"]
+    """Compare each sample with its result. Unlabelled images are left out; boxes count only where all are known.
+
+    A found box is right if it overlaps a true one of its class by more than `min_iou`.
+    """
+    pairs = [(sample, result) for sample, result in zip(samples, results, strict=True) if sample.status != "unlabelled"]
     boxed = [(sample.defects, result) for sample, result in pairs if sample.fully_labelled]
     classes, total = _class_metrics(boxed, min_iou)
     good = [result for sample, result in pairs if sample.status == "good"]
     bad = [result for sample, result in pairs if sample.status == "defective"]
-    # An error holds a part back at any threshold, so it ranks above every score.
-    ranks = [np.array([2.0 if result.verdict == "error" else result.score for result in side]) for side in (good, bad)]
     scored = total.truths > 0
     return Evaluation(
         images=len(pairs),
@@ -102,9 +119,13 @@ def measure(samples: Sequence[Sample], results: Sequence[Inspection], min_iou: f
         recall_by_size=_recall_by_size(boxed, min_iou),
         escapes=Rate.of(sum(result.verdict == "ok" for result in bad), len(bad)),
         false_rejects=Rate.of(sum(result.verdict != "ok" for result in good), len(good)),
-        auroc=auroc(*ranks) if good and bad else None,
+        auroc=auroc(_ranks(good), _ranks(bad)) if good and bad else None,
         min_iou=min_iou,
     )
+
+
+def _ranks(results: Sequence[Inspection]) -> Array:
+    return np.array([_ERROR_RANK if result.verdict == "error" else result.score for result in results])
 
 
 def _class_metrics(
@@ -118,7 +139,8 @@ def _class_metrics(
         for label in result.defects.labels[match_defects(result.defects, truth, min_iou) != UNMATCHED]
     )
     candidates = Defects.concatenate([Defects(), *(result.candidates for _, result in pairs)])
-    right = np.array([m != UNMATCHED for t, r in pairs for m in match_defects(r.candidates, t, min_iou)], bool)
+    matches = [match for truth, result in pairs for match in match_defects(result.candidates, truth, min_iou)]
+    right = np.array(matches, int) != UNMATCHED
     precisions = {
         label: average_precision(
             candidates.scores[candidates.labels == label], right[candidates.labels == label], count

@@ -6,23 +6,40 @@ import numpy as np
 
 from flawline.core.types import Array
 
+_Z_95 = 1.959964
+"""The standard deviations on each side that hold 95% of a normal distribution."""
+
 
 def average_precision(scores: Array, hits: Array, truths: int) -> float:
-    """Return the all-point area under the precision envelope, for predictions' scores and whether each is right."""
+    """Return the all-point area under the precision envelope, for predictions' scores and whether each is right.
+
+    `truths` is the number of true boxes, above 0.
+
+    >>> average_precision(np.array([0.9, 0.8]), np.array([False, True]), truths=2)
+    0.25
+    """
     hits = hits[np.argsort(-scores, kind="stable")]
     precision = np.cumsum(hits) / np.arange(1, len(hits) + 1)
     return float(np.maximum.accumulate(precision[::-1])[::-1][hits].sum() / truths)
 
 
-def wilson_interval(count: int, total: int, z: float = 1.959964) -> tuple[float, float]:
-    """Return the 95% Wilson score interval of a rate, which stays honest at 0 of n."""
+def wilson_interval(count: int, total: int, z: float = _Z_95) -> tuple[float, float]:
+    """Return the 95% Wilson score interval of a rate, which stays honest at 0 of n.
+
+    >>> [round(limit, 3) for limit in wilson_interval(0, 100)]
+    [0.0, 0.037]
+    """
     centre = (count + z * z / 2) / (total + z * z)
     half = z * math.sqrt(count * (total - count) / total + z * z / 4) / (total + z * z)
     return max(0.0, centre - half), min(1.0, centre + half)
 
 
 def auroc(good: Array, bad: Array) -> float:
-    """Return the chance that a bad part scores higher than a good one; ties count half."""
+    """Return the chance that a bad part scores higher than a good one; ties count half.
+
+    >>> auroc(good=np.array([0.1, 0.5]), bad=np.array([0.4, 0.8]))
+    0.75
+    """
     ranked = np.sort(good)
     below = np.searchsorted(ranked, bad, "left") + np.searchsorted(ranked, bad, "right")
     return float(below.mean() / 2 / len(good))

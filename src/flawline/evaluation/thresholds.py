@@ -12,14 +12,38 @@ from flawline.core.sample import Sample
 from flawline.core.types import Array
 from flawline.evaluation.matching import UNMATCHED, match_defects
 
-_GRID = np.linspace(0.2, 0.8, 61)
+_THRESHOLDS = np.linspace(0.2, 0.8, 61)
+"""The thresholds that are tried. A few held-out parts cannot justify a more extreme one."""
 _RESAMPLINGS = 200
-_UNTESTED = 0.3
+"""Draws of the Bayesian bootstrap."""
+_UNTESTED_THRESHOLD = 0.3
+"""For a model with no defective part to test on. It is low, because an escape is the worse fault."""
+_SOFTNESS_OF_ONE = 0.4
+_SOFTNESS_RANGE = 0.02, 0.08
+"""In scores: each is blurred by the first over the root of the number of defects, within this range."""
+_FALSE_REJECT_WEIGHT = 0.5
+"""What a false reject costs, beside 1 for an escape."""
+_PULL_TO_HALF = 0.4
+"""Merit lost for each squared score away from 0.5. The peak is flat, and calibrated scores have their best F there."""
+_EPSILON = 1e-9
+"""Guards against dividing by zero, and against a product that rounding leaves just short of a whole number."""
+_JUST_ABOVE = 1e-6
+"""Added to a score, this gives a threshold that it does not reach."""
 
 
-def _passing(scores: Sequence[float] | Array, softness: float) -> Array:
+def _soft_count(scores: Sequence[float] | Array, softness: float) -> Array:
     """Return for each threshold how many scores reach it, each counted softly so that no single one decides."""
-    return (1 / (1 + np.exp((_GRID[:, None] - np.asarray(scores)) / softness))).sum(1)
+    return (1 / (1 + np.exp((_THRESHOLDS[:, None] - np.asarray(scores)) / softness))).sum(1)
+
+
+def _tallies(sample: Sample, found: Defects, softness: float) -> list[Array]:
+    """Return one image's share, at each threshold, in the counts that `choose_threshold` unpacks."""
+    boxes = found if sample.fully_labelled else Defects()
+    hits = _soft_count(boxes.scores[match_defects(boxes, sample.defects) != UNMATCHED], softness)
+    found_and_true = _soft_count(boxes.scores, softness) + len(sample.defects)
+    rejected = _soft_count([found.scores.max(initial=0)], softness)
+    good = np.full(len(_THRESHOLDS), sample.status == "good")
+    return [hits, found_and_true, np.where(good, 0, rejected), ~good, np.where(good, rejected, 0), good]
 
 
 def choose_threshold(samples: Sequence[Sample], candidates: Sequence[Defects]) -> float:
@@ -28,36 +52,24 @@ def choose_threshold(samples: Sequence[Sample], candidates: Sequence[Defects]) -
     It is the mean of the best over resamplings of the physical parts, so that no single part decides. The fewer the
     defects, the more each score is blurred, so that it falls in the middle of a gap.
     """
-    softness = float(np.clip(0.4 / np.sqrt(max(sum(len(s.defects) for s in samples), 1)), 0.02, 0.08))
-    rows = []
-    for sample, found in zip(samples, candidates, strict=True):
-        boxes = found if sample.fully_labelled else Defects()
-        hits = _passing(boxes.scores[match_defects(boxes, sample.defects) != UNMATCHED], softness)
-        rejected, good = _passing([found.scores.max(initial=0)], softness), np.full(len(_GRID), sample.status == "good")
-        rows.append(
-            [
-                hits,
-                _passing(boxes.scores, softness) + len(sample.defects),
-                rejected * ~good,
-                ~good,
-                rejected * good,
-                good,
-            ]
-        )
+    defects = sum(len(sample.defects) for sample in samples)
+    softness = float(np.clip(_SOFTNESS_OF_ONE / np.sqrt(max(defects, 1)), *_SOFTNESS_RANGE))
+    tallies = [_tallies(sample, found, softness) for sample, found in zip(samples, candidates, strict=True)]
     parts = np.unique([sample.group or str(sample.image) for sample in samples], return_inverse=True)[1]
     weights = np.random.default_rng(0).exponential(size=(_RESAMPLINGS, parts.max() + 1))[:, parts]
-    hits, boxed, caught, bad, refused, good = np.tensordot(weights, rows, 1).swapaxes(0, 1)
-    merit = 2 * hits / (boxed + 1e-9) + caught / (bad + 1e-9) - 0.5 * refused / (good + 1e-9)
-    # The merit is flat around its peak, where noise would decide. Calibrated scores have their best F near one half.
-    merit -= 0.4 * (_GRID - 0.5) ** 2
-    return round(float(_GRID[merit.argmax(1)].mean()), 2)
+    hits, found_and_true, caught, bad, false_rejects, good = np.tensordot(weights, tallies, 1).swapaxes(0, 1)
+    f_score = 2 * hits / (found_and_true + _EPSILON)
+    merit = f_score + caught / (bad + _EPSILON) - _FALSE_REJECT_WEIGHT * false_rejects / (good + _EPSILON)
+    merit -= _PULL_TO_HALF * (_THRESHOLDS - 0.5) ** 2
+    return round(float(_THRESHOLDS[merit.argmax(1)].mean()), 2)
 
 
 @dataclass(frozen=True)
-class Aim:
+class ThresholdTarget:
     """What a threshold is to achieve: at most a rate of escapes, or of false rejects, or else the best balance.
 
     If k of n held-out parts lie beyond a threshold, a new part is expected to with a chance of (k + 1) / (n + 1).
+    `fixed` takes the place of the best balance. Raises FlawlineError for two rates, or one not between 0 and 1.
     """
 
     escapes: float | None = None
@@ -72,6 +84,7 @@ class Aim:
 
     @property
     def is_a_rate(self) -> bool:
+        """Whether a rate was asked for."""
         return self.escapes is not None or self.false_rejects is not None
 
     @property
@@ -83,22 +96,25 @@ class Aim:
         return "defective" if self.escapes else "good"
 
     def check(self, held_out: Sequence[Sample]) -> None:
-        """Raise if there are too few physical parts to support the rate."""
+        """Raise FlawlineError if there are too few physical parts to support the rate."""
         parts = len({sample.group or sample.image for sample in held_out if sample.status == self._status})
-        if self.is_a_rate and parts < (needed := math.ceil(1 / self._rate - 1 - 1e-9)):
+        if self.is_a_rate and parts < (needed := math.ceil(1 / self._rate - 1 - _EPSILON)):
             cause = f"needs {needed} held-out {self._status} parts, and there are {parts}"
             raise FlawlineError(
                 f"a rate of {self._rate:g}", cause, "Ask for a higher rate, or put more parts in a val split"
             )
 
     def threshold(self, samples: Sequence[Sample], candidates: Sequence[Defects]) -> float:
+        """Return the threshold for held-out samples and the candidates found in each. Raises as `check` does."""
         tested = any(sample.status == "defective" for sample in samples)
-        balanced = self.fixed or (choose_threshold(samples, candidates) if tested else _UNTESTED)
+        balanced = self.fixed or (choose_threshold(samples, candidates) if tested else _UNTESTED_THRESHOLD)
         if not self.is_a_rate:
             return balanced
         self.check(samples)
         pairs = zip(samples, candidates, strict=True)
         scores = sorted(float(found.scores.max(initial=0)) for sample, found in pairs if sample.status == self._status)
-        allowed = int(self._rate * (len(scores) + 1) + 1e-9) - 1
-        # An escape is the worse fault, so the threshold is never raised above the balanced one to use up its allowance.
-        return min(scores[allowed], balanced) if self.escapes else min(scores[-1 - allowed] + 1e-6, 1.0)
+        allowed = int(self._rate * (len(scores) + 1) + _EPSILON) - 1
+        if self.escapes:
+            # An escape is the worse fault, so the threshold never rises above the balanced one to use up the allowance.
+            return min(scores[allowed], balanced)
+        return min(scores[-1 - allowed] + _JUST_ABOVE, 1.0)

@@ -1,4 +1,4 @@
-"""ImageNet backbones from timm, cut at stride 16."""
+"""ImageNet backbones from timm, as feature extractors that end at stride 16."""
 
 import logging
 import os
@@ -12,71 +12,103 @@ from torch import Tensor, nn
 from flawline.core.errors import FlawlineError
 from flawline.core.types import PathLike
 
-_WEIGHTS = "model.safetensors"
+STRIDES = 4, 8, 16
+"""The image's pixels to a cell of each feature map that a `Backbone` returns."""
+_WEIGHTS_FILE = "model.safetensors"
+
+
+def _repository(name: str) -> str:
+    """Return where the Hub keeps a backbone's weights. A name without a tag stands for timm's default weights."""
+    try:
+        return timm.get_pretrained_cfg(name, allow_unregistered=False).hf_hub_id or f"timm/{name}"
+    except RuntimeError as error:
+        raise FlawlineError(name, "is not a backbone that timm knows", "Name one such as resnet18") from error
 
 
 def fetch_weights(name: str) -> Path:
-    """Return the backbone's ImageNet weights, asking the Hugging Face Hub only if they were never downloaded."""
+    """Return the file of the timm model's weights, asking the Hugging Face Hub only if they were never downloaded.
+
+    Raises FlawlineError if the name is unknown or the download fails.
+    """
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    repository = f"timm/{name}"
-    if isinstance(cached := try_to_load_from_cache(repository, _WEIGHTS), str):
+    repository = _repository(name)
+    if isinstance(cached := try_to_load_from_cache(repository, _WEIGHTS_FILE), str):
         return Path(cached)
     try:
-        return Path(hf_hub_download(repository, _WEIGHTS))
+        return Path(hf_hub_download(repository, _WEIGHTS_FILE))
     except Exception as error:  # The Hub's client raises those of whichever HTTP library it uses.
         remedy = (
-            f"Fetch {_WEIGHTS} from https://huggingface.co/{repository} on another machine, save it as "
+            f"Fetch {_WEIGHTS_FILE} from https://huggingface.co/{repository} on another machine, save it as "
             f"{name}.safetensors in a folder and pass that with --weights; or pass --weights random"
         )
         raise FlawlineError(name, "the backbone's weights could not be downloaded", remedy) from error
 
 
-def create_model(name: str, channels: int, weights: PathLike | None) -> Any:
+def create_model(name: str, channels: int, weights: PathLike | None, **options: Any) -> Any:
+    """Return the timm model `name` for images of `channels`, with the file's `weights`, or random ones for None.
+
+    `options` go to `timm.create_model`. Raises FlawlineError if the file does not hold this model's weights.
+    """
+    repository = _repository(name)
     if weights is None:
-        return timm.create_model(name, in_chans=channels)
+        return timm.create_model(name, in_chans=channels, **options)
     logging.getLogger("timm").setLevel(logging.ERROR)
     try:
         return timm.create_model(
-            name, pretrained=True, in_chans=channels, pretrained_cfg_overlay={"file": str(weights)}
+            name, pretrained=True, in_chans=channels, pretrained_cfg_overlay={"file": str(weights)}, **options
         )
     except Exception as error:  # Each file format fails in its own way.
-        remedy = f"Save {_WEIGHTS} from https://huggingface.co/timm/{name} as {name}.safetensors, and pass its folder"
+        remedy = (
+            f"Save {_WEIGHTS_FILE} from https://huggingface.co/{repository} as {name}.safetensors, and pass its folder"
+        )
         raise FlawlineError(weights, f"is missing or does not hold weights of {name}", remedy) from error
 
 
+def _feature_indices(name: str) -> tuple[int, ...]:
+    """Return which of the model's feature maps have the `STRIDES`."""
+    with torch.device("meta"):  # Only the layout is wanted: this allocates nothing and draws no random numbers.
+        reductions = [level["reduction"] for level in create_model(name, 3, None).feature_info]
+    if not set(STRIDES) <= set(reductions):
+        raise FlawlineError(name, "has no feature maps at strides 4, 8 and 16", "Name a backbone such as resnet18")
+    return tuple(reductions.index(stride) for stride in STRIDES)
+
+
+def _add_twin_channel(stem: nn.Conv2d) -> None:
+    """Give the difference from the twin the same kinds of filter as the image, each in another output channel."""
+    filters = stem.weight.detach()
+    stem.weight = nn.Parameter(torch.cat([filters, filters.sum(1, keepdim=True).flip(0)], 1))
+    stem.in_channels += 1
+
+
 class Backbone(nn.Module):
-    """Maps an image to its features at strides 4, 8 and 16. With a `twin`, the last channel is the good twin."""
+    """The timm model `name`, from images of `colours` channels to their feature maps at the `STRIDES`.
+
+    With a `twin`, images have one more channel, which is the good twin. `weights` is a file, or None for random ones.
+    `widths` holds each stride's channel count, and `licence` that of the weights.
+    Raises FlawlineError if the model is unknown, lacks one of the strides, or does not fit the file.
+    """
 
     def __init__(self, name: str, colours: int, twin: bool, weights: PathLike | None) -> None:
         super().__init__()
-        model = create_model(name, colours, weights)
-        if name.startswith("vgg"):
-            stages = [model.features[:16], model.features[16:23], model.features[23:30]]
-        else:
-            stages = [nn.Sequential(model.conv_stem, model.bn1, model.blocks[0]), model.blocks[1], model.blocks[2]]
-        self.widths = [
-            [own for own in stage.modules() if isinstance(own, nn.Conv2d)][-1].out_channels for stage in stages
-        ]
+        # timm's default extractor for MobileNet and EfficientNet runs on to stride 32. The getter drops those layers.
+        self.features = create_model(
+            name, colours, weights, features_only=True, feature_cls="getter", out_indices=_feature_indices(name)
+        )
+        levels, configuration = self.features.feature_info, self.features.pretrained_cfg
+        self.widths: dict[int, int] = dict(zip(levels.reduction(), levels.channels(), strict=True))
+        self.licence = configuration["license"] if weights else None
+        self.twin = twin
         if twin:
-            first = stages[0][0]
-            # The difference from the twin gets the same kinds of filter, each in another channel.
-            filters = first.weight.detach()
-            first.weight, first.in_channels = (
-                nn.Parameter(torch.cat([filters, filters.sum(1, True).flip(0)], 1)),
-                colours + 1,
-            )
-        self.stages, self.twin = nn.ModuleList(stages), twin
-        self.licence = model.pretrained_cfg["license"] if weights else None
+            _add_twin_channel(self.features.model.get_submodule(configuration["first_conv"]))
 
     @override
-    def forward(self, image: Tensor) -> dict[int, Tensor]:
+    def forward(self, images: Tensor) -> dict[int, Tensor]:
+        """Return the feature maps of (B, C, H, W) images, by stride."""
         if self.twin:
-            own = image[:, :-1]
-            image = torch.cat([own, own.mean(1, keepdim=True) - image[:, -1:]], 1)
-            image = image.contiguous(memory_format=torch.channels_last) if self.training else image
-        features = {}
-        for stride, stage in zip((4, 8, 16), self.stages, strict=True):
-            features[stride] = image = stage(image)
-        return features
+            parts, twins = images[:, :-1], images[:, -1:]
+            images = torch.cat([parts, parts.mean(1, keepdim=True) - twins], 1)
+            if self.training:
+                images = images.contiguous(memory_format=torch.channels_last)
+        return dict(zip(STRIDES, self.features(images), strict=True))

@@ -1,7 +1,7 @@
 """The trained detector: its settings, and one inspection from pixels to verdict."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self, override
+from typing import Annotated, Any, NamedTuple, Self, override
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
@@ -10,7 +10,7 @@ from flawline.core.boxes import box_centres, box_sides, clip_boxes
 from flawline.core.defects import Defects
 from flawline.core.errors import FlawlineError
 from flawline.core.inspection import Findings
-from flawline.core.types import Array, Image
+from flawline.core.types import Array, Boxes, Image
 from flawline.imaging.frames import FrameLimits, frame_stats
 from flawline.imaging.likeness import UNLIKE, signature_distances, signature_of
 from flawline.imaging.planes import GRID, TILE, TILE_MARGIN, normalise, padded_batch, pyramid, with_twin
@@ -22,28 +22,53 @@ from flawline.models.detector.candidates import LINK, LinkMap, candidates_of, ch
 from flawline.models.detector.golden_image import golden_image
 
 _SEAM = 8
-"""Both tiles answer for a box this near a seam, so that neither can leave it to the other."""
+"""Both tiles answer for a box this many pixels from a seam, so that neither can leave it to the other."""
 
 
 class DetectorSettings(ModelSettings):
+    """What a detector's file holds besides its graph and arrays."""
+
     classes: tuple[str, ...] = Field(min_length=1)
     scales: tuple[Annotated[float, Field(gt=0, le=4)], ...] = Field(min_length=1, max_length=8)
     """The network looks at the image once at each: the first finds the smallest defects."""
     crop: int = Field(ge=GRID, le=TILE, multiple_of=GRID)
     """The side of the training crops; smaller inputs are padded to it, as they were in training."""
     chained: tuple[str, ...] = ()
+    """This and the next two are as in `flawline.datasets.layout.Layout`."""
     broad: dict[str, PositiveFloat] = Field(default_factory=dict)
     traced: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     twin: bool = False
     """Whether each image comes with a good twin, or is laid over a golden image."""
     frame: FrameLimits
     likeness_limit: float = 0.0
+    """A frame whose signature lies further from every known one is of something else."""
 
     def stacked(self, working: Image, reference: Image | None) -> Image:
-        """Return what the network looks at: the working image, and its twin if the model was trained with twins."""
-        if self.twin and reference is None:
+        """Return what the network looks at: the working image, and its twin if the model was trained with twins.
+
+        Raises FlawlineError if the twin is needed, and is missing or does not fit.
+        """
+        if not self.twin:
+            return working
+        if reference is None:
             raise FlawlineError("the model", "was trained with good twins", "Give each image's twin with --reference")
-        return with_twin(working, self.grey_map.apply(reference)) if self.twin and reference is not None else working
+        return with_twin(working, self.grey_map.apply(reference))
+
+
+class _Regions(NamedTuple):
+    boxes: Boxes
+    """(R, 4), in the image's pixels."""
+    scores: Array
+    """(R, K), for K classes."""
+
+
+class _LevelScan(NamedTuple):
+    """What the network saw at one scale. The lists have an entry for each tile."""
+
+    regions: list[_Regions]
+    links: LinkMap
+    signatures: list[Array]
+    tile_sizes: list[int]
 
 
 class Detector(Model):
@@ -66,8 +91,9 @@ class Detector(Model):
         threads: int | None = None,
     ) -> None:
         super().__init__(settings, provenance)
-        self.classes, self.arrays, self._graph = settings.classes, arrays, graph
-        self.labels = settings.classes
+        self.classes = self.labels = settings.classes
+        self.arrays = arrays
+        self._graph = graph
         self._run = open_graph(graph, threads)
         self._golden = golden_image(arrays["golden"]) if "golden" in arrays else None
         self._names = np.array(settings.classes, object)
@@ -101,35 +127,52 @@ class Detector(Model):
         return Findings(candidates, faults=tuple(faults))
 
     def scan(self, stacked: Image, exposure: float, least_score: float | None = None) -> tuple[Defects, Array]:
-        """Return the candidates in a stacked working image, and the frame's signature."""
+        """Return the candidates in a stacked working image, and the frame's signature.
+
+        `exposure` is the frame's, in grey levels. Candidates from `least_score` are kept; by default, the threshold.
+        """
         height, width = stacked.shape[:2]
-        found, signatures, weights, maps = [], [], [], []
-        for level, image in enumerate(pyramid(stacked, self.settings.scales)):
-            stretch = np.array((width / image.shape[1], height / image.shape[0]) * 2)
-            cells = (-(-side // LINK) for side in image.shape[:2])
-            links = np.zeros((len(self.settings.chained), *cells), np.float32)
-            for x, y in tiles(image.shape[1], image.shape[0], TILE, TILE_MARGIN, GRID):
-                planes = normalise(image[y.start : y.stop, x.start : x.stop], exposure)
-                inputs = {"image": padded_batch(planes, self.settings.crop), "level": np.array([level])}
-                boxes, scores, tile_links, signature = self._run(inputs)
-                boxes = clip_boxes(boxes, planes.shape[1], planes.shape[0]) + (x.start, y.start) * 2
-                centres = box_centres(boxes)
-                inside = (centres >= (x.own_start - _SEAM, y.own_start - _SEAM)) & (box_sides(boxes) > 0)
-                own = np.all(inside & (centres < (x.own_stop + _SEAM, y.own_stop + _SEAM)), axis=1)
-                found.append((boxes[own] * stretch, scores[own]))
-                if level == 0:
-                    signatures.append(signature)
-                    weights.append(planes.size)
-                if len(links):
-                    rows, columns = y.cells(LINK, y.start), x.cells(LINK, x.start)
-                    links[:, y.cells(LINK), x.cells(LINK)] = tile_links[:, rows, columns]
-            maps.append(LinkMap(links, stretch * LINK))
-        lines: list[tuple[Array, Array]] = []
-        for kind, name in enumerate(self.settings.chained):
-            boxes, scores = chains_of(maps, kind, self.settings.broad.get(name), self.settings.traced.get(name, 0))
-            chains = clip_boxes(boxes, width, height), scores[:, None] * (self._names == name)
-            (found if name in self.settings.broad else lines).append(chains)
-        boxes, scores = map(np.concatenate, zip(*lines, *found, strict=True))
-        signature = signature_of(np.average(signatures, 0, weights), stacked, exposure)
-        least = self.rules.min_score if least_score is None else least_score
-        return candidates_of(boxes, scores, self._names, least, sum(len(own) for own, _ in lines)), signature
+        levels = [
+            self._scan_level(image, level, exposure, width, height)
+            for level, image in enumerate(pyramid(stacked, self.settings.scales))
+        ]
+        lines, patches = self._chains([level.links for level in levels], width, height)
+        regions = [*lines, *(tile for level in levels for tile in level.regions), *patches]
+        boxes, scores = map(np.concatenate, zip(*regions, strict=True))
+        min_score = self.rules.min_score if least_score is None else least_score
+        candidates = candidates_of(boxes, scores, self._names, min_score, sum(len(chains.boxes) for chains in lines))
+        mean_features = np.average(levels[0].signatures, 0, levels[0].tile_sizes)
+        return candidates, signature_of(mean_features, stacked, exposure)
+
+    def _scan_level(self, image: Image, level: int, exposure: float, width: int, height: int) -> _LevelScan:
+        """Run the network over the tiles of one level of an image that was `width` by `height`."""
+        stretch = np.array((width / image.shape[1], height / image.shape[0]) * 2)
+        cells = (-(-side // LINK) for side in image.shape[:2])
+        links = np.zeros((len(self.settings.chained), *cells), np.float32)
+        scan = _LevelScan([], LinkMap(links, stretch * LINK), [], [])
+        for x, y in tiles(image.shape[1], image.shape[0], TILE, TILE_MARGIN, GRID):
+            planes = normalise(image[y.start : y.stop, x.start : x.stop], exposure)
+            inputs = {"image": padded_batch(planes, self.settings.crop), "level": np.array([level])}
+            boxes, scores, tile_links, signature = self._run(inputs)
+            boxes = clip_boxes(boxes, planes.shape[1], planes.shape[0]) + (x.start, y.start) * 2
+            centres = box_centres(boxes)
+            after_start = centres >= (x.own_start - _SEAM, y.own_start - _SEAM)
+            before_stop = centres < (x.own_stop + _SEAM, y.own_stop + _SEAM)
+            kept = np.all(after_start & before_stop & (box_sides(boxes) > 0), axis=1)
+            scan.regions.append(_Regions(boxes[kept] * stretch, scores[kept]))
+            scan.signatures.append(signature)
+            scan.tile_sizes.append(planes.size)
+            if len(links):
+                links[:, y.cells(LINK), x.cells(LINK)] = tile_links[:, y.cells(LINK, y.start), x.cells(LINK, x.start)]
+        return scan
+
+    def _chains(self, maps: list[LinkMap], width: int, height: int) -> tuple[list[_Regions], list[_Regions]]:
+        """Return the chains of the classes that are lines, and of those that are patches."""
+        settings = self.settings
+        lines: list[_Regions] = []
+        patches: list[_Regions] = []
+        for index, label in enumerate(settings.chained):
+            boxes, scores = chains_of(maps, index, settings.broad.get(label), settings.traced.get(label, 0))
+            chains = _Regions(clip_boxes(boxes, width, height), scores[:, None] * (self._names == label))
+            (patches if label in settings.broad else lines).append(chains)
+        return lines, patches

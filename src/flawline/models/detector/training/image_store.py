@@ -20,7 +20,7 @@ class ImageStore:
         self._reading = threading.Lock()
 
     def add(self, image: Image) -> int:
-        """Store an image and return its key."""
+        """Store an image and return its key. Raises FlawlineError if the disk cannot hold it."""
         try:
             self._file.seek(self._end)
             self._file.write(np.ascontiguousarray(image).data)
@@ -40,6 +40,7 @@ class ImageStore:
         return shape[1], shape[0]
 
     def rows(self, key: int, start: int, stop: int) -> Image:
+        """Return an image's rows from `start` to before `stop`. Threads may call this side by side."""
         offset, shape, dtype = self._entries[key]
         rows = np.empty((stop - start, *shape[1:]), dtype)
         with self._reading:
@@ -48,4 +49,5 @@ class ImageStore:
         return rows
 
     def close(self) -> None:
+        """Delete the file."""
         self._file.close()

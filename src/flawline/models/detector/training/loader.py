@@ -1,4 +1,4 @@
-"""Showing a data set's images to a detector, exactly as inspection will."""
+"""Loading a data set's images for a detector, exactly as inspection will."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -21,28 +21,35 @@ from flawline.models.detector.golden_image import golden_image
 from flawline.models.detector.model import DetectorSettings
 from flawline.models.detector.training.crops import CropSampler
 
-_FIRST_IMAGES = 24
+_GREY_MAP_IMAGES = 24
+"""How many images are read to learn the grey range and whether colour matters, before all are read."""
 
 
-class Shown(NamedTuple):
+class LoadedImage(NamedTuple):
+    """A sample as the network sees it."""
+
     sample: Sample
     stacked: Image
+    """The working image, with its twin as the last channel if there is one."""
     frame: FrameStats
 
 
 def _with_every_class(samples: Sequence[Sample]) -> list[Sample]:
     """Return the first samples, and one of each class that they lack: colour may show only in a rare class."""
-    chosen = list(samples[:_FIRST_IMAGES])
-    shown = {label for sample in chosen for label in sample.defects.labels}
-    for sample in samples[_FIRST_IMAGES:]:
-        if not shown.issuperset(sample.defects.labels):
+    chosen = list(samples[:_GREY_MAP_IMAGES])
+    seen = {label for sample in chosen for label in sample.defects.labels}
+    for sample in samples[_GREY_MAP_IMAGES:]:
+        if not seen.issuperset(sample.defects.labels):
             chosen.append(sample)
-            shown.update(sample.defects.labels)
+            seen.update(sample.defects.labels)
     return chosen
 
 
-class Feed:
-    """Holds the detector's `settings` and `arrays` as far as the images alone decide them."""
+class ImageLoader:
+    """Loads images, and holds the detector's `settings` and `arrays` as far as the images alone decide them.
+
+    `source` names the data set in messages. `reference` is a folder of twins, a golden image, or None.
+    """
 
     def __init__(
         self,
@@ -53,7 +60,8 @@ class Feed:
         reference: PathLike | None,
         progress: Progress,
     ) -> None:
-        self._source, self._progress = source, progress
+        self._source = source
+        self._progress = progress
         self._twins = None if reference is None else Twins(reference)
         self.arrays: dict[str, Array] = {}
         grey_map = GreyMap.learn(read_image(sample.image) for sample in _with_every_class(samples))
@@ -73,35 +81,38 @@ class Feed:
             frame=FrameLimits.learn([frame_stats(grey_map.apply(read_image(samples[0].image)))]),
         )
 
-    def _show(self, sample: Sample) -> Shown | str:
+    def _twin(self, sample: Sample, working: Image) -> Image | None:
+        if self._golden:
+            return self._golden(working)
+        return read_image(self._twins.of(sample.image)) if self._twins else None
+
+    def _load(self, sample: Sample) -> LoadedImage | str:
         try:
             working = self.settings.grey_map.apply(read_image(sample.image))
-            twin = (
-                self._golden(working)
-                if self._golden
-                else read_image(self._twins.of(sample.image))
-                if self._twins
-                else None
-            )
-            return Shown(sample, self.settings.stacked(working, twin), frame_stats(working))
+            stacked = self.settings.stacked(working, self._twin(sample, working))
+            return LoadedImage(sample, stacked, frame_stats(working))
         except FlawlineError as error:
             return f"{sample.image} is left out, with its {len(sample.defects)} labels: {error}"
 
-    def shown(self, samples: Sequence[Sample]) -> Iterator[Shown]:
-        for shown in map_in_order(self._show, samples, ahead=1):
-            if isinstance(shown, str):
-                self._progress.say(shown)
+    def load(self, samples: Sequence[Sample]) -> Iterator[LoadedImage]:
+        """Yield the samples' images in order. One that cannot be used is reported and left out."""
+        for loaded in map_in_order(self._load, samples, ahead=1):
+            if isinstance(loaded, str):
+                self._progress.say(loaded)
             else:
-                yield shown
+                yield loaded
 
     def fill(
         self, sampler: CropSampler, samples: Sequence[Sample], deadline: float = float("inf"), learn: bool = True
     ) -> list[Sample]:
-        """Put images into the sampler until the deadline, `learn` what a usable frame is, and return their samples."""
+        """Put images into the sampler until the `time.monotonic()` of `deadline`, and return their samples.
+
+        With `learn` they also set what a usable frame is, and FlawlineError is raised if none has a defect.
+        """
         used, frames = [], []
-        for sample, stacked, frame in self.shown(samples):
-            own = stacked[..., :-1] if self.settings.twin else stacked
-            sampler.add(stacked, frame.exposure, with_lines(own, sample.defects, self.settings.traced))
+        for sample, stacked, frame in self.load(samples):
+            working = stacked[..., :-1] if self.settings.twin else stacked
+            sampler.add(stacked, frame.exposure, with_lines(working, sample.defects, self.settings.traced))
             used.append(sample)
             frames.append(frame)
             self._progress.advance("Reading images", len(used) / len(samples))

@@ -6,7 +6,7 @@ from typing import override
 from torch import Tensor, nn
 
 
-def convolution(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
+def _conv_norm(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
     return nn.Sequential(nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False), nn.BatchNorm2d(outputs))
 
 
@@ -24,15 +24,16 @@ class Fusion(nn.Module):
             nn.Sequential(
                 nn.ConvTranspose2d(channels if step else coarsest, channels, 2, 2),
                 nn.ReLU(inplace=True),
-                convolution(channels, channels, 3),
+                _conv_norm(channels, channels, 3),
             )
             for step in range(len(finer))
         )
-        self.lateral = nn.ModuleList(convolution(width, channels, 1) for width in reversed(finer))
-        self.smooth = convolution(channels if finer else coarsest, channels, 3)
+        self.lateral = nn.ModuleList(_conv_norm(width, channels, 1) for width in reversed(finer))
+        self.smooth = _conv_norm(channels if finer else coarsest, channels, 3)
 
     @override
     def forward(self, levels: Sequence[Tensor]) -> Tensor:
+        """Return one map of `channels` at the finest of the `levels`, each of which is twice the next in size."""
         *finer, fused = levels
         for level, enlarge, lateral in zip(reversed(finer), self.enlarge, self.lateral, strict=True):
             fused = (enlarge(fused) + lateral(level)).relu()

@@ -1,4 +1,7 @@
-"""The RoI head: a class and a better box for each proposal. R regions, K classes."""
+"""The RoI head: a class and a better box for each proposal (the micro-defects paper, section 2.2).
+
+B crops, G true boxes a crop, R regions (crop, x0, y0, x1, y1), K classes.
+"""
 
 from typing import override
 
@@ -8,19 +11,32 @@ from torch.nn import functional
 from torchvision.ops import roi_align, roi_pool
 
 from flawline.models.detector.training.network.box_coding import encode, overlaps
+from flawline.models.detector.training.network.rpn import BACKGROUND_IOU, INSIDE_IGNORED_WEIGHT
 from flawline.models.detector.training.presets import Preset
 
+DETAIL_STRIDE = 4
+"""The backbone's level that the head pools besides the fused features."""
 _FOREGROUND_IOU = 0.45
-_BACKGROUND_IOU = 0.3
-_WELL_PLACED = 0.6
+"""A region that overlaps a true box this much learns its class. One between this and background learns nothing."""
+_PLAIN_BACKGROUND_IOU = 0.05
+_PLAIN_DEFECT_IOU = 0.6
+"""Only below the first or above the second is a wrong class a mistake worth showing again."""
+_LABEL_SMOOTHING = 0.02
+"""Keeps the scores from saturating, so that a threshold can still tell them apart."""
+_CLASS_WEIGHT = 2
+_BOX_WEIGHT = 0.5
+"""The weights of the class and of the four offsets in the loss, for each region."""
 
 
 class RoIHead(nn.Module):
-    def __init__(self, preset: Preset, detail: int, classes: int) -> None:
+    """Pools each region, from the fused features and a map of `detail_channels`, and names one of `classes`."""
+
+    def __init__(self, preset: Preset, detail_channels: int, classes: int) -> None:
         super().__init__()
         self.preset = preset
         self.layers = nn.Sequential()
-        for inputs in (preset.channels * preset.roi_side**2 + detail * preset.detail_side**2, preset.hidden):
+        pooled = preset.channels * preset.roi_side**2 + detail_channels * preset.detail_side**2
+        for inputs in (pooled, preset.hidden):
             self.layers += nn.Sequential(
                 nn.Linear(inputs, preset.hidden, bias=False), nn.BatchNorm1d(preset.hidden), nn.ReLU()
             )
@@ -30,35 +46,47 @@ class RoIHead(nn.Module):
 
     @override
     def forward(self, features: Tensor, detail: Tensor, regions: Tensor) -> tuple[Tensor, Tensor]:
-        """Return (R, 1 + K) logits, background first, and (R, 4) offsets; a region is a crop's index and a box."""
-        where = features.float(), regions, self.preset.roi_side, 1 / self.preset.strides[0]
-        pooled = roi_pool(*where) if self.preset.pooling == "max" else roi_align(*where, sampling_ratio=1, aligned=True)
+        """Return (R, 1 + K) logits, background first, and (R, 4) offsets."""
+        preset = self.preset
+        scale = 1 / preset.strides[0]
+        if preset.pooling == "max":
+            pooled = roi_pool(features.float(), regions, preset.roi_side, scale)
+        else:
+            pooled = roi_align(features.float(), regions, preset.roi_side, scale, sampling_ratio=1, aligned=True)
         pooled = pooled.flatten(1)
-        if side := self.preset.detail_side:
-            pooled = torch.cat([pooled, roi_align(detail.float(), regions, side, 1 / 4, 1, aligned=True).flatten(1)], 1)
+        if preset.detail_side:
+            fine = roi_align(
+                detail.float(), regions, preset.detail_side, 1 / DETAIL_STRIDE, sampling_ratio=1, aligned=True
+            )
+            pooled = torch.cat([pooled, fine.flatten(1)], 1)
         hidden = self.layers(pooled)
         return self.classes(hidden).float(), self.offsets(hidden).float()
 
     def loss(
         self, features: Tensor, detail: Tensor, regions: Tensor, boxes: Tensor, classes: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Return the loss, and the regions of plain background or plain defects that were misnamed."""
-        crop, proposed = regions[:, 0].long(), regions[:, 1:]
-        iou, inside = overlaps(proposed[:, None], boxes[crop])
-        best, owner = (iou * (classes[crop] > 0)).max(1)
-        foreground = best >= _FOREGROUND_IOU
-        background = iou.maximum(inside * (classes[crop] < 0) * 0.5).amax(1) < _BACKGROUND_IOU
+        """Return the loss, and the regions of plain background or plain defects that were misnamed.
+
+        `boxes` is (B, G, 4) and `classes` (B, G), where 0 is padding and a negative class marks a box to ignore.
+        """
+        crops = regions[:, 0].long()
+        iou, inside = overlaps(regions[:, None, 1:], boxes[crops])
+        best_iou, matches = (iou * (classes[crops] > 0)).max(1)
+        foreground = best_iou >= _FOREGROUND_IOU
+        background = iou.maximum(inside * (classes[crops] < 0) * INSIDE_IGNORED_WEIGHT).amax(1) < BACKGROUND_IOU
         used = foreground | background
-        if used.sum() < 2:  # Too few to normalise.
+        if used.sum() < 2:  # Too few for batch normalisation.
             return features.new_zeros(()), regions[:0]
-        regions, crop, owner, foreground = regions[used], crop[used], owner[used], foreground[used]
-        logits, offsets = self(features, detail, regions)
-        naming = functional.cross_entropy(
-            logits, classes[crop, owner] * foreground, reduction="sum", label_smoothing=0.02
+        regions, crops, matches, foreground, best_iou = (
+            column[used] for column in (regions, crops, matches, foreground, best_iou)
         )
-        targets = encode(boxes[crop, owner][foreground], regions[foreground, 1:])
-        placing = functional.smooth_l1_loss(offsets[foreground], targets, reduction="sum", beta=self.preset.beta)
-        with torch.no_grad():
-            right = logits.softmax(1).gather(1, (classes[crop, owner] * foreground)[:, None])[:, 0]
-            mistakes = regions[((best[used] < 0.05) | (best[used] > _WELL_PLACED)) & (right < 0.5)]
-        return (2 * naming + 0.5 * placing) / max(len(regions), 1), mistakes
+
+        logits, offsets = self(features, detail, regions)
+        labels = torch.where(foreground, classes[crops, matches], 0)
+        class_loss = functional.cross_entropy(logits, labels, reduction="sum", label_smoothing=_LABEL_SMOOTHING)
+        targets = encode(boxes[crops, matches][foreground], regions[foreground, 1:])
+        box_loss = functional.smooth_l1_loss(offsets[foreground], targets, reduction="sum", beta=self.preset.beta)
+
+        misnamed = logits.detach().softmax(1).gather(1, labels[:, None])[:, 0] < 0.5
+        plain = (best_iou < _PLAIN_BACKGROUND_IOU) | (best_iou > _PLAIN_DEFECT_IOU)
+        return (_CLASS_WEIGHT * class_loss + _BOX_WEIGHT * box_loss) / len(regions), regions[plain & misnamed]

@@ -15,8 +15,8 @@ from flawline.core.sample import Sample
 from flawline.datasets.dataset import Dataset
 from flawline.datasets.layout import Layout
 from flawline.imaging.decode import write_image
-from flawline.models.detector.training import loop as fit
-from flawline.models.detector.training.augmentation import transplanted
+from flawline.models.detector.training import loop
+from flawline.models.detector.training.augmentation import copy_paste
 from flawline.models.detector.training.crops import CropSampler
 from flawline.models.detector.training.presets import PAPER, Preset
 from flawline.samples.drawing import circle, fill, photograph, smooth_noise, stroke, wandering_line
@@ -52,7 +52,7 @@ def test_an_interrupted_training_resumes_as_the_same_run(ceramic, tmp_path, monk
                 raise KeyboardInterrupt
 
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)  # A GPU adds up in no fixed order.
-    monkeypatch.setattr(fit, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     options = SMALL | {"steps": 12, "seed": 3, "checkpoint": tmp_path / "m.checkpoint"}
     straight = flawline.train(ceramic[1], **options)
     with pytest.raises(KeyboardInterrupt):
@@ -70,12 +70,12 @@ def test_starting_from_an_earlier_model_keeps_what_it_knew(cli, ceramic, detecto
 
 
 def test_training_winds_down_once_validation_has_stalled():
-    assert not fit.has_stalled([3, 2, 1.5, 1.4, 1.3, 1.2])
-    assert fit.has_stalled([3, 1.0, 1.1, 0.995, 1.2, 1.0])
+    assert not loop.has_stalled([3, 2, 1.5, 1.4, 1.3, 1.2])
+    assert loop.has_stalled([3, 1.0, 1.1, 0.995, 1.2, 1.0])
 
 
 def test_a_training_that_learns_nothing_ends_early_by_itself(ceramic, monkeypatch):
-    monkeypatch.setattr(fit, "_VALIDATE_EVERY", 4)
+    monkeypatch.setattr(loop, "_VALIDATE_EVERY", 4)
     preset = Preset(crop=64, batch=4, scales=(1.0,), rate=0, steps=2000)
     model = flawline.train(ceramic[1], weights="random", preset=preset, progress=(heard := MessageLog()))
     assert any("winding down" in line for line in heard.messages) and model.provenance["steps"] < 400
@@ -84,7 +84,7 @@ def test_a_training_that_learns_nothing_ends_early_by_itself(ceramic, monkeypatc
 def test_a_transplanted_defect_keeps_its_contrast_on_the_new_ground():
     planes, ground = np.full((96, 96, 1), 1, np.float32), np.full((96, 96, 1), -1, np.float32)
     planes[40:50, 40:50] = 0
-    moved = transplanted(np.random.default_rng(0), planes, planes[..., 0] == 0, ground)
+    moved = copy_paste(np.random.default_rng(0), planes, planes[..., 0] == 0, ground)
     assert -2.15 < moved[45, 45, 0] < -1.7 and np.abs(moved[planes == 1] + 1).max() < 0.05
 
 
@@ -118,8 +118,8 @@ def test_twins_show_what_one_image_cannot(cli, tmp_path):
             16, 24, (8, 2)
         )
         image, twin = (
-            photograph(random, 200 - 120 * fill((160, 160), *(circle(*p, 7) for p in own)), 2)
-            for own in (places, places[1:])
+            photograph(random, 200 - 120 * fill((160, 160), *(circle(*p, 7) for p in dots)), 2)
+            for dots in (places, places[1:])
         )
         return image, Defects([(*places[0] - 8, *places[0] + 8)], ["extra dot"]), twin
 
@@ -149,7 +149,7 @@ def test_a_golden_image_is_stored_and_laid_over_each_image(plates, tmp_path):
         tmp_path / "m.flaw"
     )
     model = flawline.load(tmp_path / "m.flaw")
-    assert [model.inspect(plates((300, 250, 33), holes=own)).verdict for own in (HOLES, HOLES[:2])] == ["ok", "ng"]
+    assert [model.inspect(plates((300, 250, 33), holes=holes)).verdict for holes in (HOLES, HOLES[:2])] == ["ok", "ng"]
     assert model.inspect(plates((300, 250, 33), scale=0.7)).verdict == "error"
 
 
@@ -170,6 +170,19 @@ def test_two_processes_train_one_model_through_torchrun(ceramic, tmp_path, free_
     done = subprocess.run([sys.executable, *torchrun, *words], capture_output=True, text=True, timeout=240)
     assert done.returncode == 0 and done.stderr.count("Saved") == 1, done.stderr
     assert flawline.load(tmp_path / "m.flaw").provenance["steps"] == 4
+
+
+def test_a_report_folder_in_use_is_refused_before_anything_is_read(tmp_path):
+    (tmp_path / "index.html").write_text("the user's page")
+    with pytest.raises(FlawlineError, match="is not from an earlier report"):
+        flawline.train(tmp_path / "no data", report=tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["the user's page"]
+
+
+def test_another_timm_backbone_trains_and_exports(ceramic):
+    preset = Preset(backbone="resnet18", crop=64, batch=2, scales=(0.5,))
+    model = flawline.train(ceramic[1], weights="random", steps=1, preset=preset)
+    assert model.arrays["signatures"].shape[1] >= 128 and "learned.backbone.features.model.conv1.weight" in model.arrays
 
 
 def test_what_is_missing_is_named_and_an_earlier_model_stays(cli, ceramic, tmp_path, monkeypatch):
