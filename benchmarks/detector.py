@@ -20,9 +20,15 @@ from flawline.imaging.decode import read_image
 from flawline.imaging.lines import trace
 
 LIGHTS = {f"x{gain}": (gain, 1) for gain in (0.5, 0.75, 1, 1.25, 1.5)} | {"gamma 0.7": (1, 0.7), "gamma 1.4": (1, 1.4)}
+MAX_LINE_GAP = 60
+MIN_OPPOSITION = 0.75
+"""Two lines continue each other if ends this many pixels apart point at each other with this cosine."""
+HEADING_POINTS = 7
+"""The points at a line's end over which its heading is taken."""
 
 
 def under_other_light(model_file, samples):
+    """Print a model's figures under each of the `LIGHTS`."""
     model = flawline.load(model_file)
     for name, (gain, gamma) in LIGHTS.items():
         table = np.clip(255 * gain * (np.arange(256) / 255) ** gamma + 0.5, 0, 255).astype(np.uint8)
@@ -30,23 +36,35 @@ def under_other_light(model_file, samples):
         print(f"  {name}: F {figures.f:.3f}, mAP {figures.map:.3f}, {figures.errors} errors")
 
 
+def line_ends(image, box):
+    """Return the point and outward heading of each end of the line in a box."""
+    points = trace(image, box.tolist()).line.points
+    return [(line[0], line[0] - line[:HEADING_POINTS][-1]) for line in (points, points[::-1])]
+
+
+def continues(end, other_end):
+    (point, heading), (other_point, other_heading) = end, other_end
+    opposed = heading @ other_heading < -MIN_OPPOSITION * np.linalg.norm(heading) * np.linalg.norm(other_heading)
+    return opposed and np.linalg.norm(point - other_point) < MAX_LINE_GAP
+
+
 def with_lines_joined(sample, name):
     """Return a sample in which boxes whose traced lines continue each other are one, as the detector reports them."""
-    image, lines = read_image(sample.image), sample.defects.labels == name
-    boxes, ends = sample.defects.boxes[lines], []
-    for box in boxes:
-        points = trace(image, box.tolist()).line.points
-        ends.append([(own[0], own[0] - own[:7][-1]) for own in (points, points[::-1])])
-    groups, length = np.arange(len(boxes)), np.linalg.norm
-    for one, other in combinations(range(len(boxes)), 2):
-        pairs = product(ends[one], ends[other])
-        if any(length(a - b) < 60 and u @ v < -0.75 * length(u) * length(v) for (a, u), (b, v) in pairs):
-            groups[groups == groups[one]] = groups[other]
-    joined = [(*boxes[groups == own, :2].min(0), *boxes[groups == own, 2:].max(0)) for own in np.unique(groups)]
+    image = read_image(sample.image)
+    lines = sample.defects.labels == name
+    boxes = sample.defects.boxes[lines]
+    ends = [line_ends(image, box) for box in boxes]
+    groups = np.arange(len(boxes))
+    for first, second in combinations(range(len(boxes)), 2):
+        if any(continues(*pair) for pair in product(ends[first], ends[second])):
+            groups[groups == groups[first]] = groups[second]
+    members = [boxes[groups == group] for group in np.unique(groups)]
+    joined = [(*pieces[:, :2].min(0), *pieces[:, 2:].max(0)) for pieces in members]
     return replace(sample, defects=Defects.concatenate([sample.defects[~lines], Defects(joined, [name] * len(joined))]))
 
 
 def by_whole_lines(model, samples):
+    """Print the AP of traced classes against labels whose pieces are joined."""
     for name in model.settings.traced:
         joined = [with_lines_joined(sample, name) for sample in samples]
         found = measure(joined, [model.inspect(sample.image) for sample in samples]).classes[name]
@@ -60,13 +78,14 @@ def yolo(python, train, samples, work, minutes, size):
     if not (work / "data.yaml").exists():
         export(train, "yolo", work)
     (work / "test.json").write_text(json.dumps([str(sample.image) for sample in samples]))
-    found = [Defects(*own) for own in ask_peer(python, "yolo_train.py", work.resolve(), minutes, size)]
+    found = [Defects(*columns) for columns in ask_peer(python, "yolo_train.py", work.resolve(), minutes, size)]
     figures = [
-        measure(samples, [decide(own, (), Rules(min_score=at)) for own in found]) for at in np.arange(0.05, 0.9, 0.05)
+        measure(samples, [decide(defects, (), Rules(min_score=threshold)) for defects in found])
+        for threshold in np.arange(0.05, 0.9, 0.05)
     ]
     print(
         f"  YOLO11n from scratch at {size} px: mAP {figures[0].map:.3f},",
-        f"F at its best threshold {max(own.f for own in figures):.3f}",
+        f"F at its best threshold {max(evaluation.f for evaluation in figures):.3f}",
     )
 
 
@@ -83,13 +102,14 @@ if __name__ == "__main__":
         "--peer-size", type=int, default=320, help="the side of its images; small ones give it more steps"
     )
     options = parser.parse_args()
-    folder, model = options.data / options.name, options.work / f"{options.name}{'-twins' * options.reference}.flaw"
+    folder = options.data / options.name
+    model = options.work / (f"{options.name}-twins.flaw" if options.reference else f"{options.name}.flaw")
     print(model.stem)
     if options.peer:
         train, test = (read_dataset(folder / f"{split}.json").samples for split in ("train", "test"))
         yolo(options.peer, train, test, options.work / f"{options.name}-yolo", options.minutes, options.peer_size)
         raise SystemExit
-    twins = ("--reference", folder / "reference") * options.reference
+    twins = ("--reference", folder / "reference") if options.reference else ()
     _, seconds, memory = flawline_command(
         "train", folder / "train.json", "-o", model, "--minutes", options.minutes, "--preset", options.preset, *twins
     )
@@ -99,7 +119,7 @@ if __name__ == "__main__":
     print(
         f"  evaluate: {seconds:.0f} s, {memory:.0f} MB;", {key: figures[key] for key in ("map", "f", "auroc", "errors")}
     )
-    print("  AP:", {name: round(own["ap"], 3) for name, own in figures["classes"].items()})
+    print("  AP:", {name: round(metrics["ap"], 3) for name, metrics in figures["classes"].items()})
     print("  escapes:", figures["escapes"], "false rejects:", figures["false_rejects"])
     test = read_dataset(folder / "test.json").samples
     by_whole_lines(flawline.load(model), test)

@@ -23,15 +23,15 @@ options = parser.parse_args()
 peers = ask_peer(options.peer, "yolo_speed.py", Path(tempfile.gettempdir(), "flawline-yolo"))
 model = flawline.load(options.model)
 images = [read_image(sample.image) for sample in read_dataset(options.data / "deeppcb/test.json").samples[::3]]
-own = float(np.median([model.inspect(image).ms for image in images][5:]))
-print(f"Flawline, whole inspection: {own:.1f} ms")
+flawline_ms = float(np.median([model.inspect(image).ms for image in images][5:]))
+print(f"Flawline, whole inspection: {flawline_ms:.1f} ms")
 for name, ms in sorted(peers.items(), key=lambda item: item[1]):
-    print(f"{name}: {ms:.1f} ms, {ms / own:.2f} times as long")
+    print(f"{name}: {ms:.1f} ms, {ms / flawline_ms:.2f} times as long")
 
 if options.runtimes:
     with tempfile.TemporaryDirectory() as work:
         Path(work, "float.onnx").write_bytes(model.contents().graphs["network"])
         shrunk = (rescale(image, model.settings.scales[0]) for image in images[:60])
-        np.save(Path(work, "inputs.npy"), [padded_batch(normalise(own, exposure(own)), 0) for own in shrunk])
+        np.save(Path(work, "inputs.npy"), [padded_batch(normalise(image, exposure(image)), 0) for image in shrunk])
         for name, ms in ask_peer(options.peer, "other_runtimes.py", work).items():
             print(f"Flawline's graph alone, {name}: {ms:.1f} ms")

@@ -36,6 +36,7 @@ USUAL_RATIOS = 0.5, 1.0, 2.0
 
 
 def sizes(base):
+    """Return the setting for the paper's anchor base size, which it multiplies by 8, 16 and 32."""
     return {"anchor_sizes": (8 * base, 16 * base, 32 * base)}
 
 
@@ -75,7 +76,8 @@ def trained(data, test, work, name, steps, seed):
 
 
 def scored(inspector, samples, twins=None):
-    results = [inspector.inspect(own.image, reference=twins and twins / own.image.name) for own in samples]
+    """Return precision, recall, F, mAP and the median milliseconds."""
+    results = [inspector.inspect(sample.image, reference=twins and twins / sample.image.name) for sample in samples]
     figures = measure(samples, results)
     return figures.precision, figures.recall, figures.f, figures.map, np.median([result.ms for result in results])
 
@@ -87,7 +89,7 @@ def row(name, figures):
 def runs(wanted):
     """Return the models of (variant, steps) pairs, one for each seed."""
     data, test = read("train"), read("test").samples[:: options.every]
-    jobs = [(data, test, options.work, *own, seed) for own in wanted for seed in range(options.seeds)]
+    jobs = [(data, test, options.work, name, steps, seed) for name, steps in wanted for seed in range(options.seeds)]
     with ProcessPoolExecutor(usable_cores(), multiprocessing.get_context("spawn")) as pool:
         files = list(pool.map(trained, *zip(*jobs, strict=True)))
     return [files[start : start + options.seeds] for start in range(0, len(files), options.seeds)]
@@ -109,8 +111,8 @@ def table(title):
 
 
 def bwp(_):
-    sides = np.log(box_sides(np.concatenate([own.defects.boxes for own in read("train").samples])))
-    print("  ", {k: round(own, 3) for k, own in bwp_by_clusters((sides[:, 1] - sides[:, 0]).round(9), 8).items()})
+    sides = np.log(box_sides(np.concatenate([sample.defects.boxes for sample in read("train").samples])))
+    print("  ", {k: round(score, 3) for k, score in bwp_by_clusters((sides[:, 1] - sides[:, 0]).round(9), 8).items()})
 
 
 def brightness(_):
@@ -118,7 +120,8 @@ def brightness(_):
 
 
 def curves(_):
-    lengths, charts = [options.steps // 8, options.steps // 3, options.steps], Charts(options.work)
+    lengths = [options.steps // 8, options.steps // 3, options.steps]
+    charts = Charts(options.work)
     pairs = [(name, steps) for name in TABLES["baselines"] for steps in lengths]
     models = dict(zip(pairs, runs(pairs), strict=True))
     with charts.axes("Loss", "step", "loss") as axes:
@@ -127,9 +130,9 @@ def curves(_):
     with charts.axes("Precision after a training of each length", "steps", "precision") as axes:
         for name in TABLES["baselines"]:
             figures = [mean_figures(models[name, steps]) for steps in lengths]
-            axes.plot(lengths, [own[0] for own in figures], marker="o", label=name)
-            for steps, own in zip(lengths, figures, strict=True):
-                row(f"{name} {steps}", own)
+            axes.plot(lengths, [precision for precision, *_ in figures], marker="o", label=name)
+            for steps, means in zip(lengths, figures, strict=True):
+                row(f"{name} {steps}", means)
     print("  ", *charts.files.values())
 
 

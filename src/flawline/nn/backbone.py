@@ -46,18 +46,18 @@ def fetch_weights(name: str) -> Path:
         raise FlawlineError(name, "the backbone's weights could not be downloaded", remedy) from error
 
 
-def create_model(name: str, channels: int, weights: PathLike | None, **options: Any) -> Any:
+def create_model(name: str, channels: int, weights: PathLike | None) -> Any:
     """Return the timm model `name` for images of `channels`, with the file's `weights`, or random ones for None.
 
-    `options` go to `timm.create_model`. Raises FlawlineError if the file does not hold this model's weights.
+    Raises FlawlineError if the file does not hold this model's weights.
     """
     repository = _repository(name)
     if weights is None:
-        return timm.create_model(name, in_chans=channels, **options)
+        return timm.create_model(name, in_chans=channels)
     logging.getLogger("timm").setLevel(logging.ERROR)
     try:
         return timm.create_model(
-            name, pretrained=True, in_chans=channels, pretrained_cfg_overlay={"file": str(weights)}, **options
+            name, pretrained=True, in_chans=channels, pretrained_cfg_overlay={"file": str(weights)}
         )
     except Exception as error:  # Each file format fails in its own way.
         remedy = (
@@ -66,13 +66,22 @@ def create_model(name: str, channels: int, weights: PathLike | None, **options: 
         raise FlawlineError(weights, f"is missing or does not hold weights of {name}", remedy) from error
 
 
-def _feature_indices(name: str) -> tuple[int, ...]:
-    """Return which of the model's feature maps have the `STRIDES`."""
-    with torch.device("meta"):  # Only the layout is wanted: this allocates nothing and draws no random numbers.
-        reductions = [level["reduction"] for level in create_model(name, 3, None).feature_info]
+def _feature_extractor(name: str, channels: int, weights: PathLike | None) -> Any:
+    """Return timm's extractor of the model's feature maps at the `STRIDES`, without the layers beyond them."""
+    # With `features_only`, timm would take another network's file without a word, and keep its random weights.
+    classifier = create_model(name, channels, weights)
+    reductions = [level["reduction"] for level in classifier.feature_info]
     if not set(STRIDES) <= set(reductions):
         raise FlawlineError(name, "has no feature maps at strides 4, 8 and 16", "Name a backbone such as resnet18")
-    return tuple(reductions.index(stride) for stride in STRIDES)
+    indices = tuple(reductions.index(stride) for stride in STRIDES)
+    with torch.random.fork_rng(devices=[]):  # These weights are replaced at once, and need not use up the seed.
+        # The default extractor of MobileNet and EfficientNet runs on to stride 32. The getter drops those layers.
+        extractor = timm.create_model(
+            name, in_chans=channels, features_only=True, feature_cls="getter", out_indices=indices
+        )
+    loaded = classifier.state_dict()
+    extractor.model.load_state_dict({key: loaded[key] for key in extractor.model.state_dict()})
+    return extractor
 
 
 def _add_twin_channel(stem: nn.Conv2d) -> None:
@@ -92,11 +101,9 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str, colours: int, twin: bool, weights: PathLike | None) -> None:
         super().__init__()
-        # timm's default extractor for MobileNet and EfficientNet runs on to stride 32. The getter drops those layers.
-        self.features = create_model(
-            name, colours, weights, features_only=True, feature_cls="getter", out_indices=_feature_indices(name)
-        )
-        levels, configuration = self.features.feature_info, self.features.pretrained_cfg
+        self.features = _feature_extractor(name, colours, weights)
+        levels = self.features.feature_info
+        configuration = self.features.pretrained_cfg
         self.widths: dict[int, int] = dict(zip(levels.reduction(), levels.channels(), strict=True))
         self.licence = configuration["license"] if weights else None
         self.twin = twin

@@ -51,7 +51,7 @@ def chains_of(
     """Return the boxes and scores of one chained class's chains, from the levels' `maps`, finest first.
 
     A class of patches has a `breadth`, the root of a small one's area, and a line's box may have a `margin`.
-    Both are in the image's pixels. Links up to two apart are joined. A chain that is small for its class counts for less.
+    Both are in the image's pixels. Links up to two apart are joined. One that is small for its class counts for less.
     """
     links = _across_levels(maps, class_index) if breadth else maps[0].scores[class_index]
     stretch = maps[0].stretch

@@ -28,7 +28,7 @@ def test_training_from_a_format_1_model_takes_over_every_weight(ceramic, monkeyp
         [array for name, array in detector.arrays.items() if name.endswith(("weight", "bias"))]
         for detector in (earlier, model)
     )
-    assert len(before) == len(after) > 80 and all(map(np.array_equal, before, after))
+    assert len(before) == len(after) > 80 and all(map(np.array_equal, before, after, strict=True))
     assert list(learned_weights(earlier.arrays, preset.backbone)) == list(
         learned_weights(model.arrays, preset.backbone)
     )

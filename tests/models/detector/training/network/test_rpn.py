@@ -49,9 +49,9 @@ def test_a_speck_gets_the_nearest_anchors_and_padding_gets_none():
     assert foreground == [0, 0, 0, 1, 1, 1] and matches[3:] == [1, 1, 1]
 
 
-def test_a_shared_anchor_goes_to_the_box_that_it_overlaps_more():
-    foreground, _, matches = assignment([[4.0, -4, 20, 12], [19, -4, 35, 12]], [1, 2])
-    assert foreground == [1, 1, 1, 1, 1, 0] and matches[:5] == [0, 0, 1, 1, 1]
+def test_a_shared_anchor_goes_to_the_box_that_it_fits():
+    foreground, _, matches = assignment([ANCHOR_2, [20, -4, 36, 12]], [1, 2])
+    assert foreground == [0, 1, 1, 1, 1, 0] and matches[1:5] == [0, 0, 1, 1]
 
 
 def test_anchors_inside_an_ignored_box_learn_nothing():
