@@ -25,4 +25,5 @@ def serve(
     from flawline.server import app
     from flawline.station.config import read_settings
 
-    app.serve(model, read_settings(config, port=port, data_dir=data_dir and str(data_dir.resolve())), Log())
+    settings = read_settings(config, port=port, data_dir=str(data_dir.resolve()) if data_dir else None)
+    app.serve(model, settings, Log())

@@ -8,7 +8,7 @@ import signal
 import socket
 import sqlite3
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, override
@@ -18,13 +18,13 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from flawline.core.errors import FlawlineError
 from flawline.core.progress import SILENT, Progress
-from flawline.server.guard import COOKIE, RequestGuard
+from flawline.server.guard import RequestGuard
 from flawline.server.routes.parts import parts_router
 from flawline.server.routes.recipes import recipes_router
+from flawline.server.routes.status import status_router
 from flawline.station.cameras.camera import Camera
 from flawline.station.config import StationSettings
 from flawline.station.line import Line
@@ -33,11 +33,13 @@ from flawline.station.services import running
 from flawline.station.storage.database import remedy_for
 
 _log = logging.getLogger(__name__)
+_SHUTDOWN_SECONDS = 10
+"""A stopping server waits this long for the requests that are under way."""
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGBREAK")
 """The last exists only on Windows, where service wrappers send it."""
 
 
-class _Page(StaticFiles):
+class _PageFiles(StaticFiles):
     """Typed by Python's own table. The Windows registry may call `.js` plain text, which no browser then runs."""
 
     _types = mimetypes.MimeTypes()
@@ -51,13 +53,8 @@ class _Page(StaticFiles):
         return response
 
 
-def make_app(line: Line) -> FastAPI:
-    """Return the HTTP interface and the page of a line."""
-    # FastAPI's own pages of documentation would load scripts from outside.
-    app = FastAPI(title="Flawline station", version=version("flawline"), docs_url=None, redoc_url=None)
-    app.add_middleware(RequestGuard, settings=line.settings, on_refused_part=line.note_refusal)
-    app.include_router(parts_router(line))
-    app.include_router(recipes_router(line))
+def _add_error_handlers(app: FastAPI) -> None:
+    """Answer each known error with a `detail` that names its cause and remedy."""
 
     @app.exception_handler(FlawlineError)
     def explain(_: Request, error: FlawlineError) -> JSONResponse:
@@ -72,39 +69,17 @@ def make_app(line: Line) -> FastAPI:
     def no_records(_: Request, error: sqlite3.DatabaseError) -> JSONResponse:
         return JSONResponse({"detail": f"the records cannot be used ({error}): {remedy_for(error)}"}, 507)
 
-    @app.get("/api/status")
-    def status() -> dict[str, Any]:
-        refusal = line.refusal  # Read first: once it has ended, the result that ended it is in the records.
-        latest = None
-        with suppress(sqlite3.DatabaseError):  # The alarms matter most when the records fail.
-            latest = next(iter(line.records.page(1)), None)
-        return {
-            "ready": not line.not_ready(),
-            "alarms": line.alarms(),
-            "can_trigger": line.grab is not None,
-            "recipe": line.recipe.name,
-            "latest": latest,
-            "refusal": refusal,
-        }
 
-    @app.post("/api/login", status_code=204)
-    def login(response: Response) -> None:
-        """Turn the token into a cookie, which the page's pictures can carry."""
-        response.set_cookie(COOKIE, line.settings.token or "", httponly=True, samesite="strict")
-
-    @app.get("/health")
-    async def health() -> dict[str, bool]:
-        return {"alive": True}
-
-    @app.get("/ready")
-    async def ready() -> JSONResponse:
-        return JSONResponse({"ready": not line.not_ready()}, 503 if line.not_ready() else 200)
-
-    @app.get("/metrics")
-    def metrics() -> Response:
-        return Response(generate_latest(line.metrics), media_type=CONTENT_TYPE_LATEST)
-
-    app.mount("/", _Page(directory=Path(__file__).parent / "web", html=True))
+def make_app(line: Line) -> FastAPI:
+    """Return the HTTP interface and the page of a line."""
+    # FastAPI's own pages of documentation would load scripts from outside.
+    app = FastAPI(title="Flawline station", version=version("flawline"), docs_url=None, redoc_url=None)
+    app.add_middleware(RequestGuard, settings=line.settings, on_refused_part=line.note_refusal)
+    app.include_router(parts_router(line))
+    app.include_router(recipes_router(line))
+    app.include_router(status_router(line))
+    _add_error_handlers(app)
+    app.mount("/", _PageFiles(directory=Path(__file__).parent / "web", html=True))
     return app
 
 
@@ -124,7 +99,9 @@ def _listen(settings: StationSettings) -> socket.socket:
 def _run(line: Line, listener: socket.socket, progress: Progress, simulated: Callable[[], Camera] | None) -> None:
     settings = line.settings
     server = uvicorn.Server(
-        uvicorn.Config(make_app(line), log_config=None, log_level="warning", timeout_graceful_shutdown=10, ws="none")
+        uvicorn.Config(
+            make_app(line), log_config=None, log_level="warning", timeout_graceful_shutdown=_SHUTDOWN_SECONDS, ws="none"
+        )
     )
 
     async def run() -> None:
@@ -144,7 +121,8 @@ def serve(
 ) -> None:
     """Run a station until SIGINT, SIGTERM or SIGBREAK, and then finish the parts that it has taken.
 
-    Raises a `FlawlineError` if its port, its data folder or a recipe cannot be used.
+    `model` is a model or recipe file, `progress` is told the page's address, and `simulated` connects a camera to use
+    in the place of a real one. Raises `FlawlineError` if its port, its data folder or a recipe cannot be used.
     """
     with _listen(settings) as listener, logging_to(Path(settings.data_dir)):
         _log.info("Flawline %s starts on %s:%d with %s", version("flawline"), settings.host, settings.port, model)

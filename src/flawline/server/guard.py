@@ -25,6 +25,7 @@ _JSON_BYTES = 1_000_000
 _SLOWEST_BYTES_PER_SECOND = 10_000
 """A body that trickles in more slowly counts as stalled. Any working network is far quicker."""
 _LOGGED_CHARACTERS = 500
+"""A request's path and a refusal's reason are cut to this length, so that no caller can flood the log."""
 _HEADERS = [
     (b"content-security-policy", b"default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"),
     (b"x-content-type-options", b"nosniff"),

@@ -1,1 +1,1 @@
-"""The live line: sources, records, the PLC, MQTT and the operator's page."""
+"""The live line: its inspection loop and recipes, with cameras/, plc/ and storage/."""

@@ -9,7 +9,7 @@ from typing import override
 _log = logging.getLogger(__name__)
 
 
-def _wording(text: str) -> str:
+def _without_figures(text: str) -> str:
     return re.sub(r"\d+", "", text)
 
 
@@ -17,6 +17,11 @@ class Alarms(UserDict[str, str]):
     """Alarms' texts by who raised them. Any thread may set and remove them, and each change is logged.
 
     An alarm in which only a figure changes, such as a reject rate, is not logged again.
+
+    >>> alarms = Alarms()
+    >>> alarms.set("camera", "the camera is lost")
+    >>> alarms.texts()
+    ['the camera is lost']
     """
 
     def __init__(self) -> None:
@@ -30,7 +35,7 @@ class Alarms(UserDict[str, str]):
                 if (cleared := self.data.pop(name, None)) is not None:
                     _log.info("Alarm cleared: %s", cleared)
                 return
-            if _wording(text) != _wording(self.data.get(name, "")):
+            if _without_figures(text) != _without_figures(self.data.get(name, "")):
                 _log.warning("Alarm raised: %s", text)
             self.data[name] = text
 

@@ -14,6 +14,11 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether a host name or address means this computer alone.
+
+    >>> is_loopback("[::1]"), is_loopback("0.0.0.0")
+    (True, False)
+    """
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -21,18 +26,24 @@ def is_loopback(host: str) -> bool:
 
 
 class FolderSettings(Settings):
+    """The `[folder]` table: a folder whose new images are inspected."""
+
     path: str
     settle_seconds: PositiveFloat = 0.5
     """A file is taken once it has not changed for this long."""
 
 
 class VideoSettings(Settings):
+    """The `[video]` table: a camera or recording that OpenCV reads."""
+
     source: str | int
     """A file, an rtsp:// address, or a USB camera's number."""
     trigger: Literal["passing", "software"] = "passing"
 
 
 class BaslerSettings(Settings):
+    """The `[basler]` table. What is None stays as the camera has it."""
+
     serial: str
     transport: Literal["usb", "gige", "emulator"] = "usb"
     trigger: Literal["passing", "software", "Line1", "Line2", "Line3", "Line4"] = "software"
@@ -42,12 +53,16 @@ class BaslerSettings(Settings):
 
 
 class PlcSettings(Settings):
+    """The `[plc]` table: where the Modbus TCP server listens, and how long a result may take from its trigger."""
+
     host: str = "127.0.0.1"
     port: Port = 5020
     deadline_ms: PositiveFloat = 1000
 
 
 class MqttSettings(Settings):
+    """The `[mqtt]` table: the broker, and the prefix of the station's topics."""
+
     host: str
     port: Port = 1883
     topic: str = Field("flawline", pattern=r"^[^#+]+$")
@@ -57,6 +72,8 @@ class MqttSettings(Settings):
 
 
 class StationSettings(Settings):
+    """A whole settings file. docs/station.md explains each key."""
+
     host: str = "127.0.0.1"
     port: Port = 8000
     token: str | None = Field(None, min_length=16, pattern=r"^[\w.~-]+$")
@@ -87,31 +104,36 @@ class StationSettings(Settings):
         return self
 
 
-def read_settings(path: Path | None, **given: object) -> StationSettings:
-    """Return a file's settings with those `given` in their place. Its paths are taken from its own folder."""
+def read_settings(path: Path | None, **overrides: object) -> StationSettings:
+    """Return a file's settings, or the defaults if `path` is None. Its paths are taken from its own folder.
+
+    Each of the `overrides` that is not None replaces the file's value. Raises `FlawlineError` if the file cannot be
+    read, or if a setting is unknown, out of range or unsafe.
+    """
     try:
         document = parse_toml(read_settings_text(path), path) if path else {}
         settings = StationSettings.model_validate(
-            document | {key: value for key, value in given.items() if value is not None}
+            document | {key: value for key, value in overrides.items() if value is not None}
         )
     except ValidationError as error:
         raise FlawlineError(path or "serve", first_complaint(error), "See docs/station.md") from error
 
-    def placed(name: str) -> str:
-        return str(((path.parent if path else Path()) / name.replace("\\", "/")).resolve())
+    def resolved(name: str) -> str:
+        folder = path.parent if path else Path()
+        return str((folder / name.replace("\\", "/")).resolve())
 
     changes: dict[str, object] = {
-        "data_dir": placed(settings.data_dir),
-        "recipes": tuple(map(placed, settings.recipes)),
+        "data_dir": resolved(settings.data_dir),
+        "recipes": tuple(map(resolved, settings.recipes)),
     }
     if settings.folder:
-        watched = placed(settings.folder.path)
-        if Path(watched).is_relative_to(Path(placed(settings.data_dir), "images")):
+        watched = resolved(settings.folder.path)
+        if Path(watched).is_relative_to(Path(resolved(settings.data_dir), "images")):
             cause = f"[folder] watches {watched}, where the station stores its own images"
             raise FlawlineError(path or "serve", cause, "Choose another path or another data_dir")
         changes["folder"] = settings.folder.model_copy(update={"path": watched})
     if settings.video and isinstance(source := settings.video.source, str) and "://" not in source:
         changes["video"] = settings.video.model_copy(
-            update={"source": int(source) if source.isdigit() else placed(source)}
+            update={"source": int(source) if source.isdigit() else resolved(source)}
         )
     return settings.model_copy(update=changes)

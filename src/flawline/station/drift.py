@@ -9,18 +9,27 @@ from flawline.imaging.frames import frame_stats
 from flawline.models.base import ModelSettings
 from flawline.station.alarms import Alarms
 
-_FRAMES, _VERDICTS = 25, 50
-_MOST_LIGHT, _LEAST_SHARPNESS = 1.15, 0.8
+_FRAME_WINDOW = 25
+"""Parts. Light and focus are medians over this many, so that a few odd parts raise no alarm."""
+_VERDICT_WINDOW = 50
+"""Parts. The reject rate is taken over this many."""
+_MAX_BRIGHTNESS_RATIO = 1.15
+"""Light that is brighter or darker than what was taught by this factor has drifted."""
+_MIN_SHARPNESS_RATIO = 0.8
+"""Edges that are weaker than this share of what was taught are out of focus."""
 
 
 class DriftMonitor:
-    """Compares the medians of the latest parts with the frames that a model learned from."""
+    """Compares the medians of the latest parts with the frames that a model learned from.
+
+    It keeps its findings in `alarms`. `reject_alarm` is the share of parts that may fail without one.
+    """
 
     def __init__(self, reject_alarm: float, alarms: Alarms) -> None:
         self._reject_alarm = reject_alarm
         self._alarms = alarms
-        self._frames: deque[tuple[float, float]] = deque(maxlen=_FRAMES)
-        self._rejects: deque[bool] = deque(maxlen=_VERDICTS)
+        self._frames: deque[tuple[float, float]] = deque(maxlen=_FRAME_WINDOW)
+        self._rejects: deque[bool] = deque(maxlen=_VERDICT_WINDOW)
 
     def reset(self) -> None:
         """Forget the parts so far, and clear their alarms."""
@@ -37,11 +46,14 @@ class DriftMonitor:
         self._report()
 
     def _report(self) -> None:
-        light, sharpness = np.median(self._frames, axis=0) if len(self._frames) == _FRAMES else (1, 1)
-        rate = sum(self._rejects) / _VERDICTS if len(self._rejects) == _VERDICTS else 0
-        for name, drifted, text in (
-            ("light", not 1 / _MOST_LIGHT < light < _MOST_LIGHT, f"brightness is {light:.0%} of what was taught"),
-            ("focus", sharpness < _LEAST_SHARPNESS, f"sharpness is {sharpness:.0%} of what was taught"),
-            ("rejects", rate > self._reject_alarm, f"{rate:.0%} of the last {_VERDICTS} parts did not pass"),
-        ):
-            self._alarms.set(name, text if drifted else None)
+        brightness = sharpness = 1.0
+        if len(self._frames) == _FRAME_WINDOW:
+            brightness, sharpness = np.median(self._frames, axis=0)
+        reject_rate = sum(self._rejects) / _VERDICT_WINDOW if len(self._rejects) == _VERDICT_WINDOW else 0
+
+        light_drifted = not 1 / _MAX_BRIGHTNESS_RATIO < brightness < _MAX_BRIGHTNESS_RATIO
+        self._alarms.set("light", f"brightness is {brightness:.0%} of what was taught" if light_drifted else None)
+        focus_drifted = sharpness < _MIN_SHARPNESS_RATIO
+        self._alarms.set("focus", f"sharpness is {sharpness:.0%} of what was taught" if focus_drifted else None)
+        rejects = f"{reject_rate:.0%} of the last {_VERDICT_WINDOW} parts did not pass"
+        self._alarms.set("rejects", rejects if reject_rate > self._reject_alarm else None)

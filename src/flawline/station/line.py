@@ -31,7 +31,11 @@ from flawline.station.storage.images import ImageStore
 from flawline.station.storage.records import Records
 
 Answer = dict[str, Any]
-_BEAT_SECONDS = 0.1
+"""A result as it is stored and sent: the object of `inspect --json`, with its id and provenance."""
+_HEARTBEAT_SECONDS = 0.1
+"""An idle loop counts its heartbeat, and the watchdog checks the alarms, this often."""
+_PROBE_BYTES = 100_000
+"""A disk that was full counts as usable once it takes this much, which is room for several results."""
 _log = logging.getLogger(__name__)
 
 
@@ -41,9 +45,11 @@ class Submission:
 
     image: bytes | Image | Callable[[], Image] | str
     source: str
+    """Who sent it, such as "upload" or "plc"."""
     name: str | None = None
     part_id: str | None = None
     source_key: str | None = None
+    """Unique among the records, so that a source can tell after a restart what it has sent."""
     deadline: float = float("inf")
     """A result after this `time.monotonic()` is an error."""
     pixels: Image | None = None
@@ -63,7 +69,11 @@ class _UnrecordedPart:
 
 
 class Line:
-    """Inspects parts in the order of their coming, each with the frame and the recipe of that moment."""
+    """Inspects parts in the order of their coming, each with the frame and the recipe of that moment.
+
+    `model` is a model or recipe file. The line runs from its creation until `close`. Raises `FlawlineError` if a recipe
+    or the data folder cannot be used.
+    """
 
     def __init__(self, model: Path, settings: StationSettings) -> None:
         self.settings = settings
@@ -84,22 +94,27 @@ class Line:
         self._drift = DriftMonitor(settings.reject_alarm, self.warnings)
         self._drift_recipe = recipe
         self.grab: Callable[[], Image] | None = None
+        """Takes a frame, while a camera waits for software triggers."""
         self.heartbeat = 0
         self._unrecorded: _UnrecordedPart | None = None
         self._last_recorded_came_at = float("-inf")
-        self._beaten = time.monotonic()
+        self._last_heartbeat_at = time.monotonic()
         self.recorded = threading.Event()
-        self.metrics = CollectorRegistry()
-        self._count = Counter("flawline_parts", "Parts by verdict", ["verdict"], registry=self.metrics)
-        self._seconds = Histogram("flawline_inspect_seconds", "Time to inspect", registry=self.metrics)
-        Gauge("flawline_ready", "1 when ready", registry=self.metrics).set_function(lambda: not self.not_ready())
-        Gauge("flawline_alarms", "Alarms that stand", registry=self.metrics).set_function(lambda: len(self.alarms()))
+        """Set after each result, for whoever forwards them."""
+        self._create_metrics()
         self._queue: queue.Queue[Submission | None] = queue.Queue(settings.queue)
         self._checking = threading.Lock()
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="line", daemon=True)
         self._thread.start()
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+
+    def _create_metrics(self) -> None:
+        self.metrics = CollectorRegistry()
+        self._part_counter = Counter("flawline_parts", "Parts by verdict", ["verdict"], registry=self.metrics)
+        self._inspect_seconds = Histogram("flawline_inspect_seconds", "Time to inspect", registry=self.metrics)
+        Gauge("flawline_ready", "1 when ready", registry=self.metrics).set_function(lambda: not self.not_ready())
+        Gauge("flawline_alarms", "Alarms that stand", registry=self.metrics).set_function(lambda: len(self.alarms()))
 
     @property
     def recipe(self) -> LoadedRecipe:
@@ -146,9 +161,9 @@ class Line:
             self.refuse(part, "the station is overloaded: parts come faster than it can inspect them")
         return part.answer
 
-    def refuse(self, part: Submission, why: str) -> Answer:
+    def refuse(self, part: Submission, reason: str) -> Answer:
         """Record and answer an `error` without the loop."""
-        part.answer.set_result(answer := self._record(part, not_inspected(why)))
+        part.answer.set_result(answer := self._record(part, not_inspected(reason)))
         return answer
 
     def close(self) -> None:
@@ -164,25 +179,25 @@ class Line:
     def _check(self) -> None:
         """Raise or clear the alarms that no event announces."""
         with self._checking:
-            stuck = time.monotonic() - self._beaten > self.settings.timeout_seconds
+            stuck = time.monotonic() - self._last_heartbeat_at > self.settings.timeout_seconds
             self.faults.set("loop", "the inspection loop is stuck" if stuck else None)
             self.faults.set("queue", "the queue is full" if self._queue.full() else None)
             self.warnings.set("images", self.images.alarm)
 
     def _watch(self) -> None:
         """Alarms reach the log also while nobody asks for them."""
-        while not self._closed.wait(_BEAT_SECONDS):
+        while not self._closed.wait(_HEARTBEAT_SECONDS):
             self._check()
 
     def _run(self) -> None:
         while True:
             self.heartbeat = self.heartbeat + 1
-            self._beaten = time.monotonic()
+            self._last_heartbeat_at = time.monotonic()
             if self._drift_recipe is not self.recipe:
                 self._drift_recipe = self.recipe
                 self._drift.reset()
             try:
-                part = self._queue.get(timeout=_BEAT_SECONDS)
+                part = self._queue.get(timeout=_HEARTBEAT_SECONDS)
             except queue.Empty:
                 self._probe_disk()
                 continue
@@ -212,11 +227,12 @@ class Line:
     def _inspect(self, part: Submission, recipe: LoadedRecipe) -> tuple[Inspection, Image | None]:
         pixels = None
         try:
-            if isinstance(part.image, str) or time.monotonic() > part.deadline:
-                return not_inspected(part.image if isinstance(part.image, str) else "it waited too long"), None
+            if isinstance(part.image, str):
+                return not_inspected(part.image), None
+            if time.monotonic() > part.deadline:
+                return not_inspected("it waited too long"), None
             start = time.perf_counter()
-            taken = part.frame.result() if callable(part.image) else part.image if part.pixels is None else part.pixels
-            pixels = decode_image(taken, part.name or "the image") if isinstance(taken, bytes) else taken
+            pixels = _pixels_of(part)
             return replace(recipe.inspector.inspect(pixels), ms=1000 * (time.perf_counter() - start)), pixels
         except FlawlineError as error:
             return not_inspected(str(error)), pixels
@@ -225,28 +241,28 @@ class Line:
 
     def _record(self, part: Submission, result: Inspection) -> Answer:
         """A result that cannot be stored is an `error` with no id."""
-        facts = {"part_id": part.part_id, "source": part.source, **(part.recipe or self.recipe).provenance}
+        provenance = {"part_id": part.part_id, "source": part.source, **(part.recipe or self.recipe).provenance}
         try:
-            answer = self.records.add(replace(result, image=part.name), part.source_key, **facts)
+            answer = self.records.add(replace(result, image=part.name), part.source_key, **provenance)
         except sqlite3.Error as error:
-            self.faults["disk"] = why = f"results cannot be stored ({error}): {remedy_for(error)}"
-            self.note_refusal(why)
-            answer = {"id": None, **facts, **not_inspected(why, part.name).to_dict()}
+            self.faults["disk"] = reason = f"results cannot be stored ({error}): {remedy_for(error)}"
+            self.note_refusal(reason)
+            answer = {"id": None, **provenance, **not_inspected(reason, part.name).to_dict()}
         else:
             self.faults.pop("disk", None)
             self._last_recorded_came_at = max(self._last_recorded_came_at, part.came_at)
         if answer["verdict"] == "error":
             names = answer["id"], part.source, part.part_id, part.name
             _log.warning("Submission refused (result %s from %s, part %r, image %r): %s", *names, answer["reasons"])
-        self._count.labels(answer["verdict"]).inc()
-        self._seconds.observe(answer["ms"] / 1000)
+        self._part_counter.labels(answer["verdict"]).inc()
+        self._inspect_seconds.observe(answer["ms"] / 1000)
         self.recorded.set()
         return answer
 
     def _probe_disk(self) -> None:
         if "disk" in self.faults:
             with suppress(sqlite3.Error):
-                self.database.remember("probe", bytes(100_000))
+                self.database.remember("probe", bytes(_PROBE_BYTES))
                 self.database.remember("probe", None)
                 self.faults.pop("disk", None)
 
@@ -256,3 +272,15 @@ def _take_frame(grab: Callable[[], Image], frame: Future[Image]) -> None:
         frame.set_result(grab())
     except Exception as error:  # The loop makes it the part's `error`.
         frame.set_exception(error)
+
+
+def _pixels_of(part: Submission) -> Image:
+    """Return a part's pixels, waiting for its camera if need be. Raises whatever the camera or the decoder does."""
+    assert not isinstance(part.image, str), "a part that came with a reason has no image"
+    if callable(part.image):
+        return part.frame.result()
+    if part.pixels is not None:
+        return part.pixels
+    if isinstance(part.image, bytes):
+        return decode_image(part.image, part.name or "the image")
+    return part.image

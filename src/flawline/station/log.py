@@ -12,7 +12,9 @@ from typing import override
 from flawline.core.errors import FlawlineError
 
 FILE_BYTES = 10_000_000
+"""The size at which the log starts a new file."""
 OLDER_FILES = 9
+"""With the current file, the log takes about 100 MB at most."""
 _ENTRY_CHARACTERS = 10_000
 """Enough for a traceback, while no single request can fill a file."""
 

@@ -15,9 +15,17 @@ from flawline.station.config import MqttSettings
 from flawline.station.line import Line
 
 _log = logging.getLogger(__name__)
-_SENT = "sent by MQTT"
-_BATCH = 20
+_LAST_SENT_KEY = "sent by MQTT"
+_BATCH_RESULTS = 20
+"""As many as Paho keeps in flight at once by default."""
 _POLL_SECONDS = 0.2
+"""How soon a waiting publisher notices a stop or an outage."""
+_RECONNECT_SECONDS = (1, 4)
+"""The first and the longest pause between attempts to connect, which stay well under `OUTAGE_SECONDS`."""
+_KEEPALIVE_SECONDS = 10
+"""The broker sends the last will after one and a half times this much silence."""
+_FAREWELL_SECONDS = 2
+"""A stopping station waits this long for the broker to take its `offline`."""
 OUTAGE_SECONDS = 10.0
 """A broker that is away or silent for this long raises an alarm. A restart and the reconnection take less."""
 
@@ -28,7 +36,7 @@ class _Publisher:
         self._settings = settings
         self._stop = stop
         self._state_topic = f"{settings.topic}/state"
-        self._last_sent = line.database.recall(_SENT) or 0
+        self._last_sent = line.database.recall(_LAST_SENT_KEY) or 0
         self._worked_at = time.monotonic()
         self._refusal: str | None = None
         self._client = Client(CallbackAPIVersion.VERSION2)
@@ -37,10 +45,10 @@ class _Publisher:
         self._client.username_pw_set(settings.username, settings.password)
         if settings.tls:
             self._client.tls_set()
-        self._client.reconnect_delay_set(1, 4)
+        self._client.reconnect_delay_set(*_RECONNECT_SECONDS)
 
     def run(self) -> None:
-        self._client.connect_async(self._settings.host, self._settings.port, keepalive=10)
+        self._client.connect_async(self._settings.host, self._settings.port, keepalive=_KEEPALIVE_SECONDS)
         self._client.loop_start()
         try:
             while not self._stop.is_set():
@@ -50,7 +58,8 @@ class _Publisher:
                 self._update_alarm()
         finally:
             with suppress(RuntimeError):
-                self._client.publish(self._state_topic, "offline", qos=1, retain=True).wait_for_publish(2)
+                farewell = self._client.publish(self._state_topic, "offline", qos=1, retain=True)
+                farewell.wait_for_publish(_FAREWELL_SECONDS)
             self._client.disconnect()
             self._client.loop_stop()
 
@@ -66,7 +75,7 @@ class _Publisher:
             return False
         # Paho raises RuntimeError for a message that met a broken connection. The batch is then sent again.
         with suppress(RuntimeError, sqlite3.Error):
-            answers = self._line.records.after(self._last_sent, _BATCH)
+            answers = self._line.records.after(self._last_sent, _BATCH_RESULTS)
             topic = f"{self._settings.topic}/result"
             for message in [self._client.publish(topic, json.dumps(answer), qos=1) for answer in answers]:
                 while not message.is_published():
@@ -77,7 +86,7 @@ class _Publisher:
             self._worked_at = time.monotonic()
             if answers:
                 self._last_sent = answers[-1]["id"]
-                self._line.database.remember(_SENT, self._last_sent)
+                self._line.database.remember(_LAST_SENT_KEY, self._last_sent)
                 return True
         return False
 

@@ -23,6 +23,7 @@ class RecipeSelection:
         self._library = library
         self._faults = faults
         self._required = 0
+        """The number that the PLC asks for, or 0 for any."""
         self._requests = 0
         """How many requests the PLC has made; each is known by its place in that count."""
         self._loading: int | None = None

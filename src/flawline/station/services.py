@@ -17,12 +17,15 @@ from flawline.station.mqtt import publish_results
 from flawline.station.plc.modbus import ModbusServer
 
 Service = Callable[[threading.Event], None]
+"""Runs on a thread of its own until the event is set."""
+_STOP_SECONDS = 10
+"""A stopping station waits this long for each service, which outlasts a camera's timeouts."""
 _log = logging.getLogger(__name__)
 
 
 def _services(line: Line, simulated: Callable[[], Camera] | None) -> dict[str, Service]:
     settings = line.settings
-    services = dict[str, Service]()
+    services: dict[str, Service] = {}
     if settings.folder:
         services["folder"] = partial(watch_folder, line, settings.folder)
     if settings.video:
@@ -47,10 +50,14 @@ def _services(line: Line, simulated: Callable[[], Camera] | None) -> dict[str, S
 
 @asynccontextmanager
 async def running(line: Line, simulated: Callable[[], Camera] | None = None) -> AsyncIterator[None]:
-    """Run the line's sources and links. One that breaks takes Ready down with it."""
+    """Run the line's sources and links for the length of the block. One that breaks takes Ready down with it.
+
+    `simulated` connects a camera to use in the place of the settings' own. Raises `FlawlineError` if the PLC's port is
+    taken or a camera's extra is not installed.
+    """
     stop = threading.Event()
 
-    def watched(name: str, service: Service) -> None:
+    def supervise(name: str, service: Service) -> None:
         try:
             service(stop)
         except Exception as error:
@@ -58,15 +65,16 @@ async def running(line: Line, simulated: Callable[[], Camera] | None = None) -> 
             line.faults[name] = f"the {name} service has failed ({error!r}): restart the station"
 
     threads = [
-        threading.Thread(target=watched, args=(name, service), name=name, daemon=True)
+        threading.Thread(target=supervise, args=(name, service), name=name, daemon=True)
         for name, service in _services(line, simulated).items()
     ]
     async with AsyncExitStack() as stack:
         if line.settings.plc:
-            await (plc := ModbusServer(line, line.settings.plc)).start()
+            plc = ModbusServer(line, line.settings.plc)
+            await plc.start()
             stack.push_async_callback(plc.stop)
         for thread in threads:
             thread.start()
-            stack.push_async_callback(asyncio.to_thread, thread.join, 10)
+            stack.push_async_callback(asyncio.to_thread, thread.join, _STOP_SECONDS)
         stack.callback(stop.set)
         yield

@@ -22,7 +22,7 @@ from flawline.station.line import Line
 
 _INSPECTING_SECONDS = 20.0
 """A trial inspects stored images for at most this long, since it shares the processor with the line."""
-_KEPT_STRENGTH = 0.75
+_NEAR_MISS_STRENGTH = 0.75
 """Every kind of model reports the near misses that reach this share of both its own limit and the threshold."""
 
 
@@ -53,7 +53,10 @@ class Trial:
 
 
 def try_draft(line: Line, draft: LoadedRecipe) -> Trial:
-    """Judge the recent results of a draft's recipe again: from their records, or else from their images."""
+    """Judge the recent results of a draft's recipe again: from their records, or else from their images.
+
+    `draft` comes from `RecipeLibrary.edited`. Nothing is stored, and nothing is put in force.
+    """
     assert isinstance(draft.inspector, Recipe), "a draft is always a recipe file"
     trial = Trial()
     deadline = time.monotonic() + _INSPECTING_SECONDS
@@ -69,9 +72,9 @@ def try_draft(line: Line, draft: LoadedRecipe) -> Trial:
     return trial
 
 
-def _passes_by_image(line: Line, number: int, draft: Recipe) -> bool | None:
+def _passes_by_image(line: Line, result_id: int, draft: Recipe) -> bool | None:
     try:
-        image = line.images.read(number)
+        image = line.images.read(result_id)
     except FlawlineError:
         return None
     return draft.inspect(image).verdict == "ok"
@@ -100,11 +103,12 @@ def _passes_by_record(
         return None
     if result.verdict != "ok":  # Whatever else the record lacks could not make it pass.
         return False
-    uncounted = "counts" not in record and any(
-        limit.max_count is not None and limit.shares(found).any() for limit in draft.rules.limits
-    )
-    too_faint = draft.rules.least_score < _complete_from(result.candidates, threshold, len(draft.models))
-    return None if uncounted or too_faint or _hid_more(earlier.zone, drafted.zone) else True
+    counts_matter = any(limit.max_count is not None and limit.shares(found).any() for limit in draft.rules.limits)
+    lacks_counts = counts_matter and "counts" not in record
+    lacks_near_misses = draft.rules.least_score < _complete_from(result.candidates, threshold, len(draft.models))
+    if lacks_counts or lacks_near_misses or _hid_more(earlier.zone, drafted.zone):
+        return None
+    return True
 
 
 def _hid_more(earlier: Sequence[Zone], drafted: Sequence[Zone]) -> bool:
@@ -113,16 +117,16 @@ def _hid_more(earlier: Sequence[Zone], drafted: Sequence[Zone]) -> bool:
     def ignoring(zones: Sequence[Zone], side: str) -> set[Zone]:
         return {zone.model_copy(update={"name": ""}) for zone in zones if zone.ignore == side}
 
+    if not ignoring(earlier, "inside") <= ignoring(drafted, "inside"):
+        return True
     watched = ignoring(earlier, "outside")
-    return not ignoring(earlier, "inside") <= ignoring(drafted, "inside") or (
-        bool(watched) and watched != ignoring(drafted, "outside")
-    )
+    return bool(watched) and watched != ignoring(drafted, "outside")
 
 
 def _complete_from(candidates: Defects, threshold: float, model_count: int) -> float:
     """Return the score from which a record that was made at a threshold holds every candidate."""
     if model_count > 1:  # Each model's near misses end at another score.
         return threshold
-    kept = score_of(_KEPT_STRENGTH * max(1, strength_of(threshold)))
+    kept = score_of(_NEAR_MISS_STRENGTH * max(1, strength_of(threshold)))
     strongest = float(candidates.scores.max()) if len(candidates) else 1.0
     return min(threshold, kept, strongest)

@@ -38,8 +38,8 @@ def row(step, pitch, count, degrees=0, outline=FORK):
 
 def parts_in(frames):
     """The number of the one whole part in each picture, or "error"."""
-    passing = PartTracker()
-    sightings = [sighting for frame in frames for sighting in passing.update(frame)] + passing.finish()
+    tracker = PartTracker()
+    sightings = [sighting for frame in frames for sighting in tracker.update(frame)] + tracker.finish()
     return ["error" if isinstance(sighting, str) else number_in(sighting) for sighting in sightings]
 
 
@@ -119,6 +119,6 @@ def test_a_video_gives_one_verdict_for_each_part_and_none_for_the_empty_belt(sta
 
 
 def test_a_part_that_stops_is_reported_once(plates):
-    passing, places = PartTracker(), [-200, -100, 0, 100, 200, *[280] * 20, 380, 480, 580, 680, 900]
-    reported = [number for number, x in enumerate(places) if passing.update(plates((x, 240, 0), seed=number))]
-    assert len(reported) == 1 and reported[0] < 20 and passing.finish() == []
+    tracker, places = PartTracker(), [-200, -100, 0, 100, 200, *[280] * 20, 380, 480, 580, 680, 900]
+    reported = [number for number, x in enumerate(places) if tracker.update(plates((x, 240, 0), seed=number))]
+    assert len(reported) == 1 and reported[0] < 20 and tracker.finish() == []

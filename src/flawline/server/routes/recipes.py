@@ -11,20 +11,25 @@ from pydantic import Field
 from flawline.core.progress import MessageLog
 from flawline.core.rules import Limit
 from flawline.core.settings import Settings
+from flawline.core.types import Image
 from flawline.imaging.decode import decode_image
 from flawline.models.golden.model import GoldenModel
 from flawline.models.teach import parse_roi, teach
 from flawline.recipes.zones import Zone
-from flawline.server.routes.parts import jpeg
+from flawline.server.routes.parts import jpeg_response
 from flawline.station.library import LoadedRecipe
 from flawline.station.line import Line
 from flawline.station.trial import Trial, try_draft
 
-_MOST_IMAGES = 100
-_MOST_PIXELS = 1_000_000_000
+_MAX_IMAGES = 100
+"""Teaching on the page takes this many uploads, and as many stored images. It shares the computer with the line."""
+_MAX_PIXEL_VALUES = 1_000_000_000
+"""All of those images are held in memory: this many values are 1 GB at 8 bits."""
 
 
 class Choice(Settings):
+    """A recipe's number, which fits in the PLC's register."""
+
     number: int = Field(ge=1, lt=2**16)
 
 
@@ -41,11 +46,25 @@ def _golden(recipe: LoadedRecipe) -> GoldenModel | None:
     return next((model for model in recipe.models if isinstance(model, GoldenModel)), None)
 
 
+def _read_images(line: Line, sources: list[UploadFile | int]) -> list[Image]:
+    """Return the pixels of uploads and of stored results, or refuse once they are too many."""
+    images = []
+    for source in sources:
+        if isinstance(source, int):
+            images.append(line.images.read(source))
+        else:
+            images.append(decode_image(source.file.read(), source.filename))
+        if sum(image.size for image in images) > _MAX_PIXEL_VALUES:
+            raise HTTPException(413, "these images are too large to teach here: use `flawline teach`")
+    return images
+
+
 def recipes_router(line: Line) -> APIRouter:
+    """Return the routes that choose, try, change and teach a line's recipes."""
     router = APIRouter(prefix="/api")
     teaching = threading.Lock()
 
-    def changed(in_force: LoadedRecipe, change: Change) -> LoadedRecipe:
+    def drafted(in_force: LoadedRecipe, change: Change) -> LoadedRecipe:
         if change.revision not in (None, in_force.revision):
             raise HTTPException(
                 409,
@@ -59,7 +78,8 @@ def recipes_router(line: Line) -> APIRouter:
     def recipe() -> dict[str, Any]:
         """The recipe in force. `origin` is where the corner of its picture lies among the zones' pixels."""
         in_force = line.recipe
-        part = golden.variants[0].settings if (golden := _golden(in_force)) else None
+        golden = _golden(in_force)
+        part = golden.variants[0].settings if golden else None
         return {
             "number": in_force.number,
             "name": in_force.name,
@@ -78,7 +98,7 @@ def recipes_router(line: Line) -> APIRouter:
         """The taught part, to draw zones on."""
         if (golden := _golden(line.recipe)) is None:
             raise HTTPException(404, "this recipe locates no part: its zones are drawn on a frame")
-        return jpeg(np.clip(golden.variants[0].template.grey, 0, 255).astype(np.uint8))
+        return jpeg_response(np.clip(golden.variants[0].template.grey, 0, 255).astype(np.uint8))
 
     @router.put("/recipe")
     def choose(choice: Choice) -> dict[str, Any]:
@@ -95,7 +115,7 @@ def recipes_router(line: Line) -> APIRouter:
     @router.post("/recipe/trial")
     def trial(change: Change) -> Trial:
         """Judge the stored results under a change, without making it."""
-        draft = changed(line.recipe, change)
+        draft = drafted(line.recipe, change)
         try:
             return try_draft(line, draft)
         finally:
@@ -103,41 +123,35 @@ def recipes_router(line: Line) -> APIRouter:
 
     @router.patch("/recipe")
     def edit(change: Change) -> dict[str, Any]:
-        line.selection.change(lambda in_force: changed(in_force, change), "changed")
+        """Put a change in force. Parts that have come already keep their recipe."""
+        line.selection.change(lambda in_force: drafted(in_force, change), "changed")
         return recipe()
 
     @router.get("/changes")
     def changes() -> list[dict[str, Any]]:
+        """The latest changes of recipe, latest first."""
         return line.library.changes()
 
     @router.post("/picture")
     def preview(image: UploadFile) -> Response:
         """An image as the station reads it, as a JPEG: browsers cannot show TIFF or 16 bits."""
-        return jpeg(decode_image(image.file.read(), image.filename))
+        return jpeg_response(decode_image(image.file.read(), image.filename))
 
     @router.post("/teach")
     def teach_part(
         name: Annotated[str, Form(min_length=1, max_length=100)],
-        images: Annotated[list[UploadFile], File(max_length=_MOST_IMAGES)] = [],  # noqa: B006 (FastAPI copies it)
-        results: Annotated[list[Annotated[int, Field(ge=1, lt=2**63)]], Form(max_length=_MOST_IMAGES)] = [],  # noqa: B006
+        images: Annotated[list[UploadFile], File(max_length=_MAX_IMAGES)] = [],  # noqa: B006 (FastAPI copies it)
+        results: Annotated[list[Annotated[int, Field(ge=1, lt=2**63)]], Form(max_length=_MAX_IMAGES)] = [],  # noqa: B006
         roi: Annotated[str | None, Form()] = None,
     ) -> dict[str, Any]:
         """Teach a new recipe from uploaded images and then stored results' images. It is not put in force."""
         if not teaching.acquire(blocking=False):
             raise HTTPException(409, "another part is being taught")
         try:
-            good = []
-            sources: list[UploadFile | int] = [*images, *results]
-            for source in sources:
-                good.append(
-                    line.images.read(source)
-                    if isinstance(source, int)
-                    else decode_image(source.file.read(), source.filename)
-                )
-                if sum(image.size for image in good) > _MOST_PIXELS:
-                    raise HTTPException(413, "these images are too large to teach here: use `flawline teach`")
-            model = teach(good, roi=parse_roi(roi) if roi else None, progress=(heard := MessageLog()))
-            return {"number": line.library.add(model, name), "messages": heard.messages}
+            good = _read_images(line, [*images, *results])
+            log = MessageLog()
+            model = teach(good, roi=parse_roi(roi) if roi else None, progress=log)
+            return {"number": line.library.add(model, name), "messages": log.messages}
         finally:
             teaching.release()
 

@@ -13,6 +13,8 @@ FROZEN_FRAMES = 50
 
 BUSY_SECONDS = 0.25
 """An earlier trigger may delay a trigger's frame by this long, a few frame times. After that its part may be gone."""
+IDLE_SECONDS = 0.1
+"""The pause of a camera that has nothing to read between triggers. A loss or a stop is noticed this soon."""
 
 
 class CameraBusy(FlawlineError):
@@ -51,7 +53,8 @@ class Camera(Protocol):
     def idle(self) -> None:
         """Spend a moment between triggers, keeping the connection checked."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Let go of the device."""
 
 
 def checksum(frame: Image) -> int:

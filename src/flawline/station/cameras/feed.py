@@ -14,28 +14,38 @@ from flawline.station.cameras.passing import PartTracker, Sighting
 from flawline.station.line import Answer, Line, Submission
 
 _RETRY_SECONDS = 1.0
+"""The pause before a lost camera is connected again."""
 _BRIDGED_FRAMES = 2
 """A passing part is still seen when no more than this many frames in a row are lost."""
-_MOST_ERRORS = 1000
+_MAX_ERRORS_PER_LOSS = 1000
 """One loss is recorded as at most this many parts, in case a camera's counter has jumped."""
 _FROZEN = "the camera is frozen: it repeats its last picture bit for bit. Restart the camera"
 
 
 def run_camera(line: Line, connect: Callable[[], Camera], trigger: str, source: str, stop: threading.Event) -> None:
-    """Feed the line until `stop`, connecting again whenever the camera is lost; the line is not ready meanwhile."""
+    """Feed the line until `stop`, connecting again whenever the camera is lost; the line is not ready meanwhile.
+
+    `trigger` is "software", "passing" or a hardware line's name. `source` is stored with each result.
+    """
     feed = _Feed(line, source, stop)
     while not stop.is_set():
         try:
             with closing(connect()) as camera:
                 line.grab = partial(feed.grab, camera) if trigger == "software" else None
                 line.faults.pop("camera", None)
-                {"software": feed.await_triggers, "passing": feed.pick_parts}.get(trigger, feed.take_frames)(camera)
+                match trigger:
+                    case "software":
+                        feed.await_triggers(camera)
+                    case "passing":
+                        feed.pick_parts(camera)
+                    case _:
+                        feed.take_frames(camera)
                 return
         except FlawlineError as error:
             line.grab = None
-            was_there = "camera" not in line.faults
+            was_connected = "camera" not in line.faults
             line.faults["camera"] = str(error)
-            if was_there and trigger != "software":
+            if was_connected and trigger != "software":
                 line.submit(Submission(f"parts may have passed unseen. {error}", source))
             stop.wait(_RETRY_SECONDS)
 
@@ -75,26 +85,27 @@ class _Feed:
             self._exposing.release()
 
     def await_triggers(self, camera: Camera) -> None:
-        while self._runs():
+        """Keep the connection checked while other threads call `grab`."""
+        while self._keeps_running():
             camera.idle()
 
     def take_frames(self, camera: Camera) -> None:
         """Each frame of a camera with a hardware trigger is a part, and so is each frame that it loses."""
-        while self._runs():
+        while self._keeps_running():
             try:
                 if (frame := camera.next_frame()) is not None:
                     self._submit(camera, [_FROZEN if self._is_frozen(frame, repeats=1) else frame])
             except FrameLost as error:
-                self._submit(camera, [str(error)] * min(error.count, _MOST_ERRORS))
+                self._submit(camera, [str(error)] * min(error.count, _MAX_ERRORS_PER_LOSS))
             except EOFError:
                 return
 
     def pick_parts(self, camera: Camera) -> None:
         """Submit one picture of each part that passes a free-running camera."""
-        passing = PartTracker()
+        tracker = PartTracker()
         lost = 0
         try:
-            while self._runs():
+            while self._keeps_running():
                 try:
                     frame = camera.next_frame()
                 except FrameLost as error:
@@ -105,14 +116,14 @@ class _Feed:
                     continue
                 if frame is not None:
                     self._is_frozen(frame, repeats=FROZEN_FRAMES)
-                    for answer in self._submit(camera, passing.update(frame, elapsed=1 + lost)):
+                    for answer in self._submit(camera, tracker.update(frame, elapsed=1 + lost)):
                         answer.add_done_callback(self._check_is_single)
                     lost = 0
         except EOFError as end:
             if end.args:
                 self._losses.report(str(end))
         finally:
-            self._submit(camera, passing.finish())
+            self._submit(camera, tracker.finish())
 
     def _check_is_single(self, answer: Future[Answer]) -> None:
         """Parts that touch look like one object. Only the model can tell that it was several."""
@@ -120,7 +131,7 @@ class _Feed:
         if found > max(1, self._line.recipe.inspector.rules.min_parts):
             self._losses.report(f"{found} parts lay too close to be told apart, and share one verdict")
 
-    def _runs(self) -> bool:
+    def _keeps_running(self) -> bool:
         self._losses.expire()
         return not self._stop.is_set()
 

@@ -21,7 +21,10 @@ from flawline.station.config import FolderSettings
 from flawline.station.line import Answer, Line, Submission
 
 _LOOK_SECONDS = 0.05
-_PATIENCE = 20
+"""The shortest pause between looks. A version that lasts less may be missed."""
+_PAUSE_PER_LOOK = 4
+"""A pause lasts this many times as long as the look before it, so a large folder takes at most a fifth of a core."""
+_MAX_SETTLING_TIMES = 20
 """A file that is not a whole image is waited for this many settling times before it is an error."""
 _COPIES_BYTES = 256_000_000
 """The memory for copies of the files that wait."""
@@ -45,7 +48,7 @@ class _Version:
     """The `time.monotonic()` of the next try at inspecting it."""
     content: bytes | None = None
     """A copy from when it was first seen, in case it is overwritten while it waits."""
-    rested: bool = False
+    complete: bool = False
     """It was the same at two looks, so it was not caught in the middle of a write."""
     gone: bool = False
 
@@ -59,8 +62,7 @@ def watch_folder(line: Line, settings: FolderSettings, stop: threading.Event) ->
     while not stop.is_set():
         began = time.monotonic()
         watcher.look()
-        # A folder of many thousand files is looked at less often, so that looking takes at most a fifth of a core.
-        next_look = time.monotonic() + max(_LOOK_SECONDS, 4 * (time.monotonic() - began))
+        next_look = time.monotonic() + max(_LOOK_SECONDS, _PAUSE_PER_LOOK * (time.monotonic() - began))
         watcher.inspect_until(next_look, stop)
         stop.wait(next_look - time.monotonic())
     watcher.finish()
@@ -73,7 +75,7 @@ class _Watcher:
         self._losses = LossAlarm(line, "files")
         self._stamps: dict[str, _Stamp] = {}
         self._waiting: list[_Version] = []
-        self._in_hand: tuple[_Version, Future[Answer]] | None = None
+        self._in_inspection: tuple[_Version, Future[Answer]] | None = None
 
     def look(self) -> None:
         """Note the versions that have come and gone since the last look."""
@@ -87,7 +89,7 @@ class _Watcher:
         arrived = self._copy_new(stamps)
         for version in [version for version in self._waiting if not version.gone]:
             if stamps.get(version.file) == version.stamp:
-                version.rested = True
+                version.complete = True
             else:
                 self._retire(version, arrived)
         self._stamps = stamps
@@ -115,7 +117,7 @@ class _Watcher:
             self._waiting.remove(version)
             return
         # A writer that renames its files into place has finished each of them.
-        version.rested |= any(
+        version.complete |= any(
             newer.file == version.file and newer.stamp.inode != version.stamp.inode for newer in arrived
         )
         version.gone = True
@@ -137,11 +139,11 @@ class _Watcher:
             self._hand_over(version)
 
     def _line_is_free(self, end: float) -> bool:
-        if self._in_hand:
-            version, answer = self._in_hand
+        if self._in_inspection:
+            version, answer = self._in_inspection
             if not wait([answer], max(0.0, end - time.monotonic())).done:
                 return False
-            self._in_hand = None
+            self._in_inspection = None
             if answer.result()["id"] is None:  # It could not be stored.
                 self._waiting.insert(0, version)
         return True
@@ -150,11 +152,11 @@ class _Watcher:
         version.due = time.monotonic() + self._settings.settle_seconds
         try:
             part = self._part(version)
-        except _NotYet:
+        except _StillBeingWritten:
             return
         self._waiting.remove(version)
         if part:
-            self._in_hand = version, self._line.submit(part, wait=True)
+            self._in_inspection = version, self._line.submit(part, wait=True)
 
     def _part(self, version: _Version) -> Submission | None:
         """Return what to record of a version, or None if it has been recorded or nothing of it is left."""
@@ -173,25 +175,26 @@ class _Watcher:
         except (FlawlineError, OSError) as error:
             if version.gone:
                 return None
-            if time.monotonic() - version.seen < _PATIENCE * self._settings.settle_seconds:
-                raise _NotYet from error
+            if time.monotonic() - version.seen < _MAX_SETTLING_TIMES * self._settings.settle_seconds:
+                raise _StillBeingWritten from error
             content = content or str(error)
             key = f"{version.file!a} {version.stamp.modified_ns} unreadable"
             if self._line.records.has(key):
                 return None
-        if version.gone and not version.rested:
+        if version.gone and not version.complete:
             content = f"{name} was overwritten or removed before it was known to be complete"
             pixels = None
-        return Submission(content, "folder", name, os.path.splitext(os.path.basename(name))[0], key, pixels=pixels)
+        part_id = os.path.splitext(os.path.basename(name))[0]
+        return Submission(content, "folder", name, part_id, source_key=key, pixels=pixels)
 
 
-class _NotYet(Exception):
+class _StillBeingWritten(Exception):
     """A file cannot be inspected as it is, but may still be being written."""
 
 
 def _stamp(file: str) -> _Stamp:
-    facts = os.stat(file)
-    return _Stamp(facts.st_mtime_ns, facts.st_size, facts.st_ctime_ns, facts.st_ino)
+    status = os.stat(file)
+    return _Stamp(status.st_mtime_ns, status.st_size, status.st_ctime_ns, status.st_ino)
 
 
 def _stamps(folder: str, data_dir: str) -> dict[str, _Stamp]:

@@ -12,9 +12,9 @@ from flawline.station.cameras.camera import BUSY_SECONDS, FROZEN_FRAMES, CameraB
 
 _LATENCY_SECONDS = 0.2
 """The time allowed for a camera to encode a frame and send it. A stream does not tell how long that took."""
-_LEAST_IDLE_SHARE = 0.2
+_MIN_IDLE_SHARE = 0.2
 """A read that spent this share of its time without decoding has waited for the camera."""
-_LEAST_PACE = 0.3
+_MIN_PACE = 0.3
 """Frames that come at less than this share of their own interval are coming out of a buffer."""
 _REMEMBERED_FRAMES = 600
 """More than two intervals between key frames."""
@@ -43,7 +43,7 @@ class FrameDispatcher:
         self._checksums: deque[int] = deque(maxlen=_REMEMBERED_FRAMES)
         self._repeats = 0
         self._stream_seconds = 0.0
-        self._caught_up = 0.0
+        self._caught_up_at = 0.0
         self._closed = False
 
     def take(self, timeout_seconds: float) -> Image:
@@ -72,19 +72,19 @@ class FrameDispatcher:
         """
         interval = stream_seconds - self._stream_seconds
         self._stream_seconds = stream_seconds
-        idled = read_seconds - decode_seconds >= _LEAST_IDLE_SHARE * read_seconds
-        if self._is_repeat(frame, predicted) or not idled or read_seconds < _LEAST_PACE * interval:
+        idled = read_seconds - decode_seconds >= _MIN_IDLE_SHARE * read_seconds
+        if self._is_repeat(frame, predicted) or not idled or read_seconds < _MIN_PACE * interval:
             return
         now = time.monotonic()
         with self._lock:
             self._dispatch(frame, now)
-        self._caught_up = now
+        self._caught_up_at = now
 
     def _dispatch(self, frame: Image, now: float) -> None:
         """Answer the oldest trigger that is due. The others get a following frame only if it comes soon."""
         taken = False
         for trigger in self._triggers:
-            if trigger.frame.done() or trigger.due > self._caught_up:
+            if trigger.frame.done() or trigger.due > self._caught_up_at:
                 continue
             if now > trigger.give_up_at:
                 trigger.frame.set_exception(CameraBusy())

@@ -5,15 +5,18 @@ import numpy as np
 
 from flawline.core.types import Array
 
-_BLOCK = 4
+_BLOCK_CELLS = 4
 """Shifts are searched in steps of this many cells."""
 _SLIVER_BLOCKS = 3.0
 """Any two slivers of this area look alike, so they neither prove a shift nor disprove one."""
-_UNSURE_CELLS, _UNSURE_SHARE = 12, 0.2
-"""A steady belt's shift differs from the last by up to this many cells, plus this share of it."""
-_LEAST_FIT, _STILL_FIT = 0.3, 0.8
-"""The intersection over union under which frames have nothing in common, and from which nothing has moved."""
-_GOOD_FIT = 0.7
+_JITTER_CELLS = 12
+"""A steady belt's shift differs from the last by up to this many cells, plus `_JITTER_SHARE` of it."""
+_JITTER_SHARE = 0.2
+_MIN_IOU = 0.3
+"""Under this intersection over union, two frames have nothing in common."""
+_STILL_IOU = 0.8
+"""From this intersection over union without any shift, nothing has moved."""
+_GOOD_IOU_SHARE = 0.7
 """A shift explains two frames if its intersection over union is this share of the best."""
 
 
@@ -31,33 +34,35 @@ def belt_shift(before: Array, after: Array, expected: Array | None, leaving: boo
     would take the next part for the last.
     """
     earlier, later = (
-        cv2.resize(cells.astype(np.float32), None, fx=1 / _BLOCK, fy=1 / _BLOCK, interpolation=cv2.INTER_AREA)
+        cv2.resize(
+            cells.astype(np.float32), None, fx=1 / _BLOCK_CELLS, fy=1 / _BLOCK_CELLS, interpolation=cv2.INTER_AREA
+        )
         for cells in (before, after)
     )
     view = np.ones_like(earlier)
     origin = np.array(earlier.shape[::-1])
     # Only what both frames can show is compared: parts enter and leave.
-    shared = _correlation(earlier, later)
-    union = _correlation(earlier, view) + _correlation(view, later) - shared
-    shifts = (np.indices(union.shape)[::-1].transpose(1, 2, 0) - origin) * _BLOCK
-    surprise = np.linalg.norm(shifts - (0 if expected is None else expected), axis=-1)
-    fit = shared / (union + _SLIVER_BLOCKS)
-    peaks = fit >= cv2.dilate(fit, np.ones((3, 3), np.uint8))
-    stands = (before & after).sum() >= _STILL_FIT * (before | after).sum()
+    intersection = _correlation(earlier, later)
+    union = _correlation(earlier, view) + _correlation(view, later) - intersection
+    shifts = (np.indices(union.shape)[::-1].transpose(1, 2, 0) - origin) * _BLOCK_CELLS
+    deviation = np.linalg.norm(shifts - (0 if expected is None else expected), axis=-1)
+    iou = intersection / (union + _SLIVER_BLOCKS)
+    peaks = iou >= cv2.dilate(iou, np.ones((3, 3), np.uint8))
+    stands_still = (before & after).sum() >= _STILL_IOU * (before | after).sum()
     if expected is not None and expected.any():
         speed = np.linalg.norm(expected)
-        steady = surprise <= _UNSURE_CELLS + _UNSURE_SHARE * speed
-        explains = union - shared <= _SLIVER_BLOCKS + (1 - _GOOD_FIT) * union
+        steady = deviation <= _JITTER_CELLS + _JITTER_SHARE * speed
+        explains = union - intersection <= _SLIVER_BLOCKS + (1 - _GOOD_IOU_SHARE) * union
         # A belt keeps its speed: a far better fit elsewhere only pairs a part with the next one.
-        if (steady & explains).any() and not stands:
+        if (steady & explains).any() and not stands_still:
             peaks &= steady
         elif leaving:
-            peaks &= shifts @ expected >= -_UNSURE_CELLS * speed
-        peaks &= fit >= _LEAST_FIT
+            peaks &= shifts @ expected >= -_JITTER_CELLS * speed
+        peaks &= iou >= _MIN_IOU
         if not peaks.any():
             return expected
-    peaks &= fit >= _GOOD_FIT * fit[peaks].max()
-    return shifts[peaks][surprise[peaks].argmin()]
+    peaks &= iou >= _GOOD_IOU_SHARE * iou[peaks].max()
+    return shifts[peaks][deviation[peaks].argmin()]
 
 
 def _correlation(earlier: Array, later: Array) -> Array:

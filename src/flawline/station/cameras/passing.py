@@ -14,11 +14,11 @@ from flawline.station.cameras.motion import belt_shift, shifted
 Sighting = Image | str
 """A part's picture, or in words why something that passed has none."""
 
-_LEAST_PART_CELLS = 100
+_MIN_PART_CELLS = 100
 """Anything smaller is dirt."""
-_SAME_OBJECT = 0.3
+_MIN_TRACK_OVERLAP = 0.3
 """A blob continues a track if they share this much of the smaller one."""
-_MOST_GROWTH = 1.4
+_MAX_GROWTH = 1.4
 """A whole part's blob that grows to more than this many times its area has met something else."""
 _CLOSER_CELLS = 0.25
 """A step towards the centre that is more than noise."""
@@ -28,8 +28,10 @@ _STILL_FRAMES = 12
 """A whole part that comes no closer to the centre for this long has stopped."""
 _FIXTURE_FRAMES = 300
 """What appears in its place, as a change of light does, and stays this long, becomes belt."""
-_ALONG_TRAVEL = 0.3
+_TRAVEL_AXIS_SHARE = 0.3
 """Parts come and go through the borders of an axis that has this share of the belt's speed."""
+_ROW_VIEWS = 2
+"""A row of touching parts may never end, so it is an `error` each time it has travelled this many views."""
 
 _NEVER_WHOLE = "something passed that was never wholly in view: parts touch, are too long, or move too fast"
 _TOO_FAST = "parts move too far between frames to be told apart, so some may have passed unseen"
@@ -93,7 +95,7 @@ class PartTracker:
         self._frames = 0
         self._has_fixtures = False
         self._due: list[_View] = []
-        self._doubts: list[str] = []
+        self._errors: list[str] = []
 
     def update(self, frame: Image, elapsed: int = 1) -> list[Sighting]:
         """Return the parts that have now passed the centre, stopped, or left, in the order of their passing.
@@ -108,14 +110,8 @@ class PartTracker:
         self._frames += 1
         blobs = self._belt.find_blobs(frame)
         covered = np.logical_or.reduce(blobs)
-        self._shift = None if self._speed is None else self._speed * elapsed
-        if blobs and self._tracks:
-            before = np.logical_or.reduce([track.cells for track in self._tracks])
-            self._shift = belt_shift(before, covered, self._shift, any(map(self._is_leaving, self._tracks)))
-            self._speed = self._shift / elapsed
-        if self._shift is not None and self._shift.any():
-            self._heading = self._shift
-        self._tracks = self._link(blobs, covered)
+        self._estimate_motion(blobs, covered, elapsed)
+        self._tracks = self._associate(blobs, covered)
         self._tracks = [track for track in self._tracks if not self._becomes_belt(self._belt, track, frame)]
         for track in self._tracks:
             self._follow(track, frame, covered)
@@ -128,13 +124,25 @@ class PartTracker:
         self._tracks = []
         return self._sightings()
 
+    def _estimate_motion(self, blobs: list[Array], covered: Array, elapsed: int) -> None:
+        """Update the belt's shift, speed and heading. With nothing to compare, it keeps its speed."""
+        self._shift = None if self._speed is None else self._speed * elapsed
+        if blobs and self._tracks:
+            before = np.logical_or.reduce([track.cells for track in self._tracks])
+            self._shift = belt_shift(before, covered, self._shift, any(map(self._is_leaving, self._tracks)))
+            self._speed = self._shift / elapsed
+        if self._shift is not None and self._shift.any():
+            self._heading = self._shift
+
     def _is_leaving(self, track: _Track) -> bool:
         """Return whether the belt is taking a part that has been whole over the border of the view."""
         if self._shift is None or not track.whole_area:
             return False
-        return bool(shifted(track.cells, self._shift).sum() < track.cells.sum() or borders(track.cells) & self._gates())
+        return bool(
+            shifted(track.cells, self._shift).sum() < track.cells.sum() or borders(track.cells) & self._travel_borders()
+        )
 
-    def _link(self, blobs: list[Array], covered: Array) -> list[_Track]:
+    def _associate(self, blobs: list[Array], covered: Array) -> list[_Track]:
         """Return a track for each blob, and end the tracks that no blob continues."""
         places = [self._expected_place(track, covered) for track in self._tracks]
         parents = [[number for number, place in enumerate(places) if _overlap(place, blob)] for blob in blobs]
@@ -157,7 +165,7 @@ class PartTracker:
         if self._shift is None:
             return track.cells
         carried = shifted(track.cells, self._shift)
-        stayed = carried.any() and (carried & covered).sum() < _SAME_OBJECT * carried.sum()
+        stayed = carried.any() and (carried & covered).sum() < _MIN_TRACK_OVERLAP * carried.sum()
         return track.cells if stayed else carried
 
     def _continued(self, parents: list[_Track], blob: Array) -> _Track:
@@ -165,46 +173,47 @@ class PartTracker:
         area = blob.sum()
         parts = [track for track in parents if track.whole_area > (0 if track.reported else FRAGMENT_SHARE * area)]
         pieces = [track for track in parents if not track.whole_area]
-        unnamed = replace(max(pieces, key=lambda track: track.age), cells=blob) if pieces else _Track(blob, blob)
+        unidentified = replace(max(pieces, key=lambda track: track.age), cells=blob) if pieces else _Track(blob, blob)
         if not parts:
-            return replace(unnamed, tangled=any(track.tangled for track in parents))
+            return replace(unidentified, tangled=any(track.tangled for track in parents))
         known_area = sum(track.whole_area for track in parts)
-        if len(parts) == 1 and area <= _MOST_GROWTH * known_area:
+        if len(parts) == 1 and area <= _MAX_GROWTH * known_area:
             return replace(parts[0], cells=blob)
         for track in parts:
             self._report(track)
-        if area <= _MOST_GROWTH * known_area:
+        if area <= _MAX_GROWTH * known_area:
             return replace(parts[0], cells=blob, whole_area=known_area)
-        return replace(unnamed, tangled=True)
+        return replace(unidentified, tangled=True)
 
     def _becomes_belt(self, belt: BeltBackground, track: _Track, frame: Image) -> bool:
+        """Take a fixture, or the ghost of something that has left, into the background; return whether it was one."""
         if track.age > _FIXTURE_FRAMES and not track.has_moved:
             self._has_fixtures = True
             self._end(track)
-        elif track.reported or track.cells.sum() < _LEAST_PART_CELLS or not belt.is_ghost(track.cells):
+        elif track.reported or track.cells.sum() < _MIN_PART_CELLS or not belt.is_ghost(track.cells):
             return False
         elif not self._has_fixtures:
-            self._doubts.append(_NOT_EMPTY)
+            self._errors.append(_NOT_EMPTY)
         belt.absorb(track.cells, frame)
         return True
 
     def _follow(self, track: _Track, frame: Image, covered: Array) -> None:
+        """Keep a track's best view, and report it once the part has passed the centre or stopped."""
         area = int(track.cells.sum())
         track.age = track.age + 1
         track.peak_area = max(track.peak_area, area)
-        if track.reported or area < _LEAST_PART_CELLS:
+        if track.reported or area < _MIN_PART_CELLS:
             return
         if track.age == 2 and self._came_from_nowhere(track):
-            self._doubts.append(_TOO_FAST)
+            self._errors.append(_TOO_FAST)
         off_centre = float(np.linalg.norm(_from_centre(track.cells)))
         if track.best and off_centre > track.best.off_centre + _MOVED_CELLS:
             self._report(track)
-        elif borders(track.cells) & self._gates():
+        elif borders(track.cells) & self._travel_borders():
             track.travelled += 0.0 if self._shift is None else float(np.linalg.norm(self._shift))
-            # A row of touching parts may never end, so each stretch of it is told.
-            if track.travelled > 2 * max(track.cells.shape):
+            if track.travelled > _ROW_VIEWS * max(track.cells.shape):
                 track.travelled = 0.0
-                self._doubts.append(_NEVER_WHOLE)
+                self._errors.append(_NEVER_WHOLE)
         else:
             track.whole_area = area
             if track.best is None or off_centre < track.best.off_centre - _CLOSER_CELLS:
@@ -221,14 +230,19 @@ class PartTracker:
             return False
         return bool(shifted(track.first_cells, -self._speed).sum() > track.first_cells.sum() / 2)
 
-    def _gates(self) -> set[str]:
+    def _travel_borders(self) -> set[str]:
         """Return the borders through which parts come and go. A part may overhang the others."""
-        across, down = np.abs(self._heading) >= _ALONG_TRAVEL * np.linalg.norm(self._heading)
-        return ({"left", "right"} if across else set()) | ({"top", "bottom"} if down else set())
+        across, down = np.abs(self._heading) >= _TRAVEL_AXIS_SHARE * np.linalg.norm(self._heading)
+        crossed = set()
+        if across:
+            crossed |= {"left", "right"}
+        if down:
+            crossed |= {"top", "bottom"}
+        return crossed
 
     def _report(self, track: _Track) -> None:
         if track.best and track.tangled:
-            self._doubts.append(_TANGLED)
+            self._errors.append(_TANGLED)
         elif track.best:
             self._due.append(track.best)
         track.best = None
@@ -237,21 +251,21 @@ class PartTracker:
     def _end(self, track: _Track) -> None:
         if track.best:
             self._report(track)
-        elif not track.reported and track.peak_area >= _LEAST_PART_CELLS and not track.withdrew:
-            self._doubts.append(_NEVER_WHOLE)
+        elif not track.reported and track.peak_area >= _MIN_PART_CELLS and not track.withdrew:
+            self._errors.append(_NEVER_WHOLE)
 
     def _sightings(self) -> list[Sighting]:
         views = sorted(self._due, key=lambda view: (view.number, -_from_centre(view.blob) @ self._heading))
-        doubts = self._doubts
+        errors = self._errors
         self._due = []
-        self._doubts = []
+        self._errors = []
         pictures = [self._belt.isolate(view.frame, view.blob, view.others) for view in views] if self._belt else []
-        return [*pictures, *doubts]
+        return [*pictures, *errors]
 
 
 def _overlap(place: Array, blob: Array) -> bool:
     shared = np.count_nonzero(place & blob)
-    return bool(shared > _SAME_OBJECT * min(np.count_nonzero(place), np.count_nonzero(blob)))
+    return bool(shared > _MIN_TRACK_OVERLAP * min(np.count_nonzero(place), np.count_nonzero(blob)))
 
 
 def _from_centre(blob: Array) -> Array:

@@ -1,1 +1,1 @@
-"""The handshake with a PLC, and its transport."""
+"""The link to a PLC: the handshake, the register map and the Modbus server."""

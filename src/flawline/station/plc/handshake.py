@@ -11,12 +11,12 @@ from flawline.station.line import Line, Submission
 VERDICT_CODES = {"ok": 1, "ng": 2, "error": 3}
 OTHER_REASON = 999
 """The defect code of a part that is `ng` for something other than a named defect."""
-_MEMORY_KEY = "PLC"
+_RETAINED_KEY = "PLC"
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Result:
+class PartResult:
     """What the PLC is told of one part. All zeros mean that there is no result."""
 
     verdict: int = 0
@@ -40,11 +40,11 @@ class Outputs:
     heartbeat: int
     recipe: int
     alarm: bool
-    result: Result
+    result: PartResult
 
 
 @dataclass
-class _Memory:
+class _RetainedState:
     """What outlasts a restart."""
 
     recipe: int = 0
@@ -55,13 +55,16 @@ class _Memory:
 
 
 class Handshake:
-    """Turns the PLC's signals into parts on the line, and their results into signals. One thread at a time calls it."""
+    """Turns the PLC's signals into parts on the line, and their results into signals.
+
+    A part with no result `deadline_seconds` after its trigger is an `error`. One thread at a time calls it.
+    """
 
     def __init__(self, line: Line, deadline_seconds: float) -> None:
         self._line = line
         self._deadline_seconds = deadline_seconds
-        remembered = line.database.recall(_MEMORY_KEY)
-        self._memory = _Memory(**json.loads(remembered or "{}"))
+        remembered = line.database.recall(_RETAINED_KEY)
+        self._retained = _RetainedState(**json.loads(remembered or "{}"))
         self._stored = remembered
         self._trigger: bool | None = None
         """None until the PLC writes it."""
@@ -70,13 +73,13 @@ class Handshake:
         self._plc_may_be_behind = remembered is not None
         """The station has restarted, and the PLC has not read Ready since."""
         self._part: Submission | None = None
-        self._result = Result()
-        line.selection.require(self._memory.recipe)
+        self._result = PartResult()
+        line.selection.require(self._retained.recipe)
 
     @property
     def required_recipe(self) -> int:
         """The recipe's number as the PLC last wrote it, perhaps before a restart."""
-        return self._memory.recipe
+        return self._retained.recipe
 
     def write(
         self,
@@ -92,19 +95,19 @@ class Handshake:
             self._part_id = part_id
         if result_ack is not None:
             if result_ack and not self._result_ack and self._result.verdict:
-                self._result = Result()
-                self._memory.acknowledged = True
+                self._result = PartResult()
+                self._retained.acknowledged = True
             self._result_ack = result_ack
-        if recipe is not None and recipe != self._memory.recipe:
-            self._memory.recipe = recipe
+        if recipe is not None and recipe != self._retained.recipe:
+            self._retained.recipe = recipe
             self._line.selection.require(recipe)
         if trigger is not None:
             if not trigger:
-                self._memory.held_part_id = None
+                self._retained.held_part_id = None
             elif not self._trigger and not self._is_answered_already():
                 self._start_part()
             self._trigger = trigger
-        self._store_memory()
+        self._store_retained()
 
     def read(self) -> Outputs:
         """Return the signals that the PLC is about to see."""
@@ -125,11 +128,11 @@ class Handshake:
 
     def _is_answered_already(self) -> bool:
         """Say whether Trigger is still held, across a restart, for a part whose result the PLC has."""
-        return self._memory.acknowledged and self._memory.held_part_id == self._part_id
+        return self._retained.acknowledged and self._retained.held_part_id == self._part_id
 
     def _refusal(self) -> str | None:
         """Return why a frame that is taken now cannot be judged as the triggered part's."""
-        if self._trigger is None and (self._memory.held_part_id is not None or self._plc_may_be_behind):
+        if self._trigger is None and (self._retained.held_part_id is not None or self._plc_may_be_behind):
             return "the trigger was raised before the station restarted, and its part may be gone"
         if self._part is not None or self._result.verdict:
             return "overrun: the trigger came before the last result was taken"
@@ -144,9 +147,9 @@ class Handshake:
             self._part.deadline = 0  # The PLC will never get this result, so its record must not say `ok`.
         deadline = time.monotonic() + self._deadline_seconds
         self._part = Submission(image, "plc", part_id=str(self._part_id), deadline=deadline, recipe=recipe)
-        self._result = Result()
-        self._memory.held_part_id = self._part_id
-        self._memory.acknowledged = False
+        self._result = PartResult()
+        self._retained.held_part_id = self._part_id
+        self._retained.acknowledged = False
         self._line.submit(self._part)
 
     def _collect(self) -> None:
@@ -155,22 +158,22 @@ class Handshake:
             self._result = _result_of(part)
             self._part = None
 
-    def _store_memory(self) -> None:
-        if (text := json.dumps(asdict(self._memory))) == self._stored:
+    def _store_retained(self) -> None:
+        if (text := json.dumps(asdict(self._retained))) == self._stored:
             return
         try:
-            self._line.database.remember(_MEMORY_KEY, text)
+            self._line.database.remember(_RETAINED_KEY, text)
         except sqlite3.Error as error:  # The next write tries again. The line raises the alarm for a full disk.
             _log.debug("The PLC's signals cannot be stored: %s", error)
         else:
             self._stored = text
 
 
-def _result_of(part: Submission) -> Result:
+def _result_of(part: Submission) -> PartResult:
     """A part that has no answer yet is an `error`."""
     part_id = int(part.part_id or 0)
     if not part.answer.done():
-        return Result(VERDICT_CODES["error"], part_id=part_id)
+        return PartResult(VERDICT_CODES["error"], part_id=part_id)
     answer = part.answer.result()
     defects = answer["defects"]
     located = answer["parts"]
@@ -179,7 +182,7 @@ def _result_of(part: Submission) -> Result:
         defect_code = 1 + labels.index(defects[0]["label"])
     else:
         defect_code = OTHER_REASON if answer["verdict"] == "ng" else 0
-    return Result(
+    return PartResult(
         verdict=VERDICT_CODES[answer["verdict"]],
         defect_code=defect_code,
         part_id=part_id,

@@ -13,6 +13,10 @@ from flawline.core.errors import FlawlineError
 from flawline.station.storage import schema
 
 _log = logging.getLogger(__name__)
+IMAGES_PER_FOLDER = 1000
+"""Result 1234's image lies in images/1/. This is part of the data folder's format."""
+_CLAIM_SECONDS = 2
+"""A starting station waits this long for one that is stopping to let go of the folder."""
 _IN_USE = "Stop any other station that uses it, or name another --data-dir"
 _RESTORE = "Put back a copy of it, or name a new --data-dir; the images in this folder are untouched"
 
@@ -68,7 +72,7 @@ def _claimed(path: Path) -> Iterator[sqlite3.Connection]:
 
     That file's `user_version` is 1 once the folder has had a database.
     """
-    with closing(sqlite3.connect(path, timeout=2, check_same_thread=False)) as claim:
+    with closing(sqlite3.connect(path, timeout=_CLAIM_SECONDS, check_same_thread=False)) as claim:
         try:
             claim.executescript("BEGIN EXCLUSIVE; PRAGMA locking_mode = EXCLUSIVE; COMMIT;")
         except sqlite3.Error as error:
@@ -132,10 +136,10 @@ class Database:
 
     def _last_image_id(self) -> int:
         """Return the highest result's id that has an image on the disk, or 0. `ImageStore` names the files."""
-        thousands = [folder for folder in self.image_folder.glob("*/") if folder.name.isdecimal()]
-        for folder in sorted(thousands, key=lambda folder: int(folder.name), reverse=True):
+        numbered = [folder for folder in self.image_folder.glob("*/") if folder.name.isdecimal()]
+        for folder in sorted(numbered, key=lambda folder: int(folder.name), reverse=True):
             ids = [int(file.stem) for file in folder.iterdir() if file.stem.isdecimal()]
-            if ids := [number for number in ids if number // 1000 == int(folder.name)]:
+            if ids := [number for number in ids if number // IMAGES_PER_FOLDER == int(folder.name)]:
                 return max(ids)
         return 0
 
