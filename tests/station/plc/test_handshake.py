@@ -262,3 +262,11 @@ def test_alarms_say_why_ready_is_down_and_are_logged_with_refusals_and_changes(s
     ]
     expected += ["Recipe 1, 'plate', is in force (chosen)", f"Alarm cleared: {alarm}", "The PLC asks for recipe 9"]
     assert [entry for line in caplog.messages for entry in expected if line.startswith(entry)] == expected
+
+
+def test_the_very_first_trigger_takes_no_frame_if_it_was_raised_during_a_restart(start, result):
+    with closing(start()) as cell:
+        assert cell.plc.read().ready
+    with closing(start()) as cell:
+        cell.plc.write(trigger=True, part_id=1)
+        assert result(cell) == (1, ERROR)

@@ -75,6 +75,7 @@ class Handshake:
         self._part: Submission | None = None
         self._result = PartResult()
         line.selection.require(self._retained.recipe)
+        self._store_retained()  # So that the next start is known as a restart, even if the PLC never writes before it.
 
     @property
     def required_recipe(self) -> int:
