@@ -8,7 +8,7 @@ import numpy as np
 
 from flawline.core.types import Array, Image
 from flawline.locate import kernels
-from flawline.locate.locator import VOTERS, Locator, at_level, pyramid
+from flawline.locate.locator import NO_TURNING, VOTERS, Locator, at_level, pyramid
 
 _MIN_TOP_RADIUS_PX = 11
 """The coarsest level is the last on which the part reaches this many pixels from its middle."""
@@ -30,10 +30,12 @@ _SYMMETRY_STEP_PX = 1.5
 """The part is turned on itself in steps that move its rim this far, which refinement can bridge."""
 _MIN_SYMMETRY_SCORE = 0.75
 """A turn in which this share of the edges is met could be taken for the true one."""
-_NO_TURNING, _LITTLE_TURNING = 1e9, 5.0
-"""Stiffnesses that keep a trial turn from sliding back to the true one."""
+_LITTLE_TURNING = 5.0
+"""A stiffness that keeps a trial turn from sliding back to the true one."""
 _FEW_EDGES = 8
 """A turn that misses fewer edges may miss them by noise, and gives them no more weight for being few."""
+_FEATURE_EDGES, _FEATURE_WINDOW_PX = 4, 7
+"""Missed edges are a feature where this many lie within a square of that side. Lone ones are noise or corners."""
 _MIN_DISTINGUISHING_SHARE = 0.3
 """An edge tells turns apart if it does so this share as well as the best."""
 
@@ -115,12 +117,24 @@ def _with_symmetries(locator: Locator, levels: list[Image], edges: Array, middle
     misses = np.zeros(len(edges))
     for placement in placements:
         missed = 1 - kernels.agreement(kernels.probe(levels[level], edges, at_level(placement, level), 1))
+        missed *= _in_clusters(edges, missed > 0.5)
         # The turns that differ least need their few edges most.
         misses += missed / max(missed.sum(), _FEW_EDGES)
+    locator = replace(locator, symmetries=np.reshape(placements, (-1, 4)) - (*middle, 0, 0))
     if not misses.any():
         return locator
     distinguishing = _farthest_first(edges[misses >= _MIN_DISTINGUISHING_SHARE * misses.max()], VOTERS)
-    return replace(locator, symmetries=np.array(placements) - (*middle, 0, 0), distinguishing_edges=distinguishing)
+    return replace(locator, distinguishing_edges=distinguishing)
+
+
+def _in_clusters(edges: Array, chosen: Array) -> Array:
+    """Return which edges lie among several `chosen` ones."""
+    columns, rows = np.round(edges[:, :2] - edges[:, :2].min(0)).astype(int).T
+    pixels = np.zeros((rows.max() + 1, columns.max() + 1), np.uint8)
+    pixels[rows[chosen], columns[chosen]] = 1
+    window = _FEATURE_WINDOW_PX, _FEATURE_WINDOW_PX
+    counts = cv2.boxFilter(pixels, -1, window, normalize=False, borderType=cv2.BORDER_CONSTANT)
+    return counts[rows, columns] >= _FEATURE_EDGES
 
 
 def _self_matches(locator: Locator, levels: list[Image], middle: Array, radius: float) -> list[Array]:
@@ -129,11 +143,11 @@ def _self_matches(locator: Locator, levels: list[Image], middle: Array, radius: 
     step = _SYMMETRY_STEP_PX * 2**level / radius
     turns = np.arange(2 * step, 2 * np.pi - step, step)
     starts = np.column_stack([np.tile(middle, (len(turns), 1)), turns, np.zeros_like(turns)])
-    rough = kernels.refine_all(levels[top], locator.edges[top][:VOTERS], at_level(starts, top), 2, 3, _NO_TURNING)
+    rough = kernels.refine_all(levels[top], locator.edges[top][:VOTERS], at_level(starts, top), 2, 3, NO_TURNING)
     placements = []
     known_turns = [0, 2 * np.pi]
     for guess in at_level(rough[rough[:, 3] > _MIN_SYMMETRY_SCORE], -top):
-        start = at_level(locator.descend(levels, guess, top - 1, level + 1, _NO_TURNING), level)
+        start = at_level(locator.descend(levels, guess, top - 1, level + 1, NO_TURNING), level)
         (refined,) = kernels.refine_all(levels[level], locator.edges[level], start[None], 1, 2, _LITTLE_TURNING)
         _, _, turn, score = refined
         if score > _MIN_SYMMETRY_SCORE and np.abs(turn - np.array(known_turns)).min() > step / 2:

@@ -6,6 +6,7 @@ A placement is a row of x, y, a turn in radians clockwise on screen, and a score
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import cv2
@@ -15,6 +16,7 @@ from flawline.core.boxes import turned
 from flawline.core.inspection import Pose
 from flawline.core.types import Array, Image
 from flawline.locate import kernels
+from flawline.locate.symmetry import is_round, least_turned, shows_its_turn
 
 LEAST_SCORE = 0.6
 """The share of a part's edges that must be met for it to be found, so that a damaged or half-covered one still is."""
@@ -35,8 +37,8 @@ _SAME_PLACE_PX = 3
 """Placements that are nearer on the scoring level are of one part."""
 _MIN_LEVEL_SCORE = 0.3
 """A level on which less of the edges is met is too noisy to refine on."""
-_CLEARLY_BETTER = 0.05
-"""By this share of the distinguishing edges must another turn of a nearly symmetric part fit better to be taken."""
+NO_TURNING = 1e9
+"""A stiffness that keeps a placement's turn."""
 
 
 def pyramid(grey: Image, top: int) -> list[Image]:
@@ -200,20 +202,27 @@ class Locator:
         return placement
 
     def _polished(self, levels: list[Image], placement: Array) -> Array:
+        """Refine a placement to the finest level. Of turns that look alike, take the one nearest 0."""
         level = self.symmetry_level
         placement = self.descend(levels, placement, self.scoring_level - 1, level)
         if not len(self.symmetries):
             return self.descend(levels, placement, max(level - 1, 0))
-        return self.descend(levels, self._best_turn(levels, placement), level)
-
-    def _best_turn(self, levels: list[Image], placement: Array) -> Array:
-        """Return that of a nearly symmetric part's placements which meets its distinguishing edges best."""
-        level = self.symmetry_level
         middles = placement[:2] + turned(self.symmetries[:, :2], placement[2])
         rivals = np.vstack([placement, np.hstack([middles, self.symmetries[:, 2:] + (placement[2], 0)])])
+        turns = rivals[:, 2]
         edges = self.distinguishing_edges
-        scores = kernels.refine_all(levels[level], edges, at_level(rivals, level), 1, 0, _TURN_STIFFNESS)[:, 3]
-        return rivals[scores.argmax()] if scores.max() > scores[0] + _CLEARLY_BETTER else placement
+        scores = np.zeros(len(rivals))
+        if len(edges):
+            scores = kernels.refine_all(levels[level], edges, at_level(rivals, level), 1, 0, _TURN_STIFFNESS)[:, 3]
+        if self._is_round and not shows_its_turn(scores, edges):
+            x, y, _, score = rivals[np.cos(turns).argmax()]
+            x, y, _, score = self.descend(levels, np.array([x, y, 0, score]), level, stiffness=NO_TURNING)
+            return np.array([x, y, 0, score])
+        return self.descend(levels, rivals[least_turned(turns, scores)], level)
+
+    @cached_property
+    def _is_round(self) -> bool:
+        return is_round(self.symmetries, self.edges[self.symmetry_level])
 
     def fit(self, levels: list[Image], pose: Pose) -> float:
         """Return the share of a found part's edges that lie in their places at full resolution."""
