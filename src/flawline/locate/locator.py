@@ -5,6 +5,7 @@ A placement is a row of x, y, a turn in radians clockwise on screen, and a score
 
 import math
 from collections.abc import Mapping
+from copy import replace
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -16,6 +17,15 @@ from flawline.core.boxes import turned
 from flawline.core.inspection import Pose
 from flawline.core.types import Array, Image
 from flawline.locate import kernels
+from flawline.locate.scale import (
+    AS_TAUGHT,
+    ScaledPose,
+    ScaleRange,
+    refine_with_scale,
+    scale_of,
+    scaled_edges,
+    trial_scales,
+)
 from flawline.locate.symmetry import is_round, least_turned, shows_its_turn
 
 LEAST_SCORE = 0.6
@@ -37,6 +47,8 @@ _SAME_PLACE_PX = 3
 """Placements that are nearer on the scoring level are of one part."""
 _MIN_LEVEL_SCORE = 0.3
 """A level on which less of the edges is met is too noisy to refine on."""
+_MIN_SCALE = 0.5
+"""No teaching gives a scale beyond this or its inverse, so a file that holds one is damaged."""
 NO_TURNING = 1e9
 """A stiffness that keeps a placement's turn."""
 
@@ -59,7 +71,7 @@ def pose_matrix(pose: Pose, anchor: Array) -> Array:
     >>> (pose_matrix(Pose(100, 50, angle=90, score=1), np.array([10, 10])) @ (15, 10, 1)).round().tolist()
     [100.0, 45.0]
     """
-    matrix = cv2.getRotationMatrix2D((float(anchor[0]), float(anchor[1])), pose.angle, 1)
+    matrix = cv2.getRotationMatrix2D((float(anchor[0]), float(anchor[1])), pose.angle, scale_of(pose))
     matrix[:, 2] += (pose.x - anchor[0], pose.y - anchor[1])
     return matrix
 
@@ -83,6 +95,8 @@ class Locator:
     """The placements of the part on itself in which it looks nearly the same, as a gear does after one tooth."""
     distinguishing_edges: Array
     """The edges that tell those apart, on the level `symmetry_level`."""
+    scale_range: ScaleRange = AS_TAUGHT
+    """The sizes in which the part is sought. With any other than the default, poses are `ScaledPose`s."""
 
     def arrays(self) -> dict[str, Array]:
         """Return the arrays that a model file stores, by name."""
@@ -91,6 +105,7 @@ class Locator:
             "full_vote": np.asarray(self.full_vote),
             "lookalikes": self.symmetries,
             "telltales": self.distinguishing_edges,
+            "scale_range": np.array(self.scale_range),
         }
 
     @classmethod
@@ -103,6 +118,9 @@ class Locator:
                 raise ValueError(f"{name} are not edges")
             return rows
 
+        low, high = map(float, arrays.get("scale_range", AS_TAUGHT))
+        if not _MIN_SCALE <= low <= high <= 1 / _MIN_SCALE:
+            raise ValueError("scale_range is no range of scales")
         level_count = max(1, sum(name.startswith("edges") for name in arrays))
         return cls(
             edges=tuple(edge_rows(f"edges{level}") for level in range(level_count)),
@@ -110,6 +128,7 @@ class Locator:
             full_vote=float(arrays["full_vote"]),
             symmetries=np.array(arrays["lookalikes"], float).reshape(-1, 4),
             distinguishing_edges=edge_rows("telltales", may_be_empty=True),
+            scale_range=(low, high),
         )
 
     @property
@@ -127,9 +146,25 @@ class Locator:
         """The level on which the turns of a nearly symmetric part are told apart."""
         return max(self.top - 3, 0)
 
+    def _scaled(self, scale: float) -> Self:
+        """Return the locator of a part that is `scale` times as large."""
+        if scale == 1:
+            return self
+        return replace(
+            self,
+            edges=tuple(scaled_edges(edges, scale) for edges in self.edges),
+            anchor=self.anchor * scale,
+            symmetries=self.symmetries * (scale, scale, 1, 1),
+            distinguishing_edges=scaled_edges(self.distinguishing_edges, scale),
+        )
+
+    def _trials(self) -> dict[float, Self]:
+        return {scale: self._scaled(scale) for scale in trial_scales(self.scale_range)}
+
     def locate(self, levels: list[Image], min_score: float = LEAST_SCORE) -> list[Pose]:
         """Return the poses that meet at least the share `min_score` of the part's edges, best first."""
-        guesses = self.vote(levels[self.top], _VOTE_ALLOWANCE * min_score * self.full_vote)
+        min_votes = _VOTE_ALLOWANCE * min_score * self.full_vote
+        guesses = np.vstack([trial.vote(levels[self.top], min_votes) for trial in self._trials().values()])
         return self.settle(levels, at_level(guesses, -self.top), min_score)
 
     def vote(self, top_level: Image, min_votes: float) -> Array:
@@ -154,33 +189,53 @@ class Locator:
         taken = np.zeros(levels[level].shape, bool)
         middles = np.zeros((0, 2))
         poses = []
-        for candidate in self._candidates(levels, guesses, _ROUGH_ALLOWANCE * min_score):
+        candidates = [
+            (candidate, scale)
+            for scale, trial in self._trials().items()
+            for candidate in trial._candidates(levels, guesses, _ROUGH_ALLOWANCE * min_score)
+        ]
+        for candidate, scale in sorted(candidates, key=lambda pair: -pair[0][3]):
             if (np.abs(middles - candidate[:2]).max(1) < _SAME_PLACE_PX).any():
                 continue
-            score = kernels.claim(levels[level], self.edges[level], candidate, taken, min_score)
+            candidate, scale = self._fitted_scale(levels, candidate, scale)
+            scaled = self._scaled(scale)
+            score = kernels.claim(levels[level], scaled.edges[level], candidate, taken, min_score)
             if score >= min_score:
                 middles = np.vstack([middles, candidate[:2]])
-                poses.append(self._pose(self._polished(levels, at_level(candidate, -level)), min(score, 1.0)))
+                placement = scaled._polished(levels, at_level(candidate, -level))
+                poses.append(self._pose(placement, min(score, 1.0), scale))
         return sorted(poses, key=lambda pose: -pose.score)
 
     def _candidates(self, levels: list[Image], guesses: Array, min_score: float) -> Array:
-        """Return the guesses that hold up, refined, on the scoring level and best first."""
+        """Return the guesses that hold up, refined, on the scoring level."""
         top, level = self.top, self.scoring_level
         rough = kernels.refine_all(levels[top], self.edges[top][:VOTERS], at_level(guesses, top), 2, 3, _TURN_STIFFNESS)
         rough = at_level(rough[rough[:, 3] >= min_score], level - top)
         finer = kernels.refine_all(levels[level], self.edges[level][:_MIDDLE_LEVEL_EDGES], rough, 2, 2, _TURN_STIFFNESS)
-        finer = finer[finer[:, 3] >= min_score]
-        return finer[np.argsort(-finer[:, 3], kind="stable")]
+        return finer[finer[:, 3] >= min_score]
 
-    def _pose(self, placement: Array, score: float) -> Pose:
+    def _fitted_scale(self, levels: list[Image], candidate: Array, scale: float) -> tuple[Array, float]:
+        """Return a candidate of the scoring level and its scale within the range, after fitting both on every level."""
+        if self.scale_range == AS_TAUGHT:
+            return candidate, scale
+        placement = at_level(candidate, -self.scoring_level)
+        for level in (*range(self.scoring_level, -1, -1), 0):
+            refined, scale = refine_with_scale(levels[level], self.edges[level], at_level(placement, level), scale)
+            placement = at_level(refined, -level)
+        return at_level(placement, self.scoring_level), float(np.clip(scale, *self.scale_range))
+
+    def _pose(self, placement: Array, score: float, scale: float) -> Pose:
         x, y, turn, _ = placement.tolist()
-        dx, dy = turned(self.anchor, turn).tolist()
-        return Pose(x + dx, y + dy, 180 - (180 + math.degrees(turn)) % 360, score)
+        dx, dy = turned(scale * self.anchor, turn).tolist()
+        angle = 180 - (180 + math.degrees(turn)) % 360
+        if self.scale_range == AS_TAUGHT:
+            return Pose(x + dx, y + dy, angle, score)
+        return ScaledPose(x + dx, y + dy, angle, score, scale)
 
     def placement(self, pose: Pose) -> Array:
         """Return a pose as a placement on level 0."""
         turn = -math.radians(pose.angle)
-        return np.array([*((pose.x, pose.y) - turned(self.anchor, turn)), turn, pose.score])
+        return np.array([*((pose.x, pose.y) - turned(scale_of(pose) * self.anchor, turn)), turn, pose.score])
 
     def descend(
         self, levels: list[Image], placement: Array, start: int, stop: int = 0, stiffness: float = _TURN_STIFFNESS
@@ -226,9 +281,11 @@ class Locator:
 
     def fit(self, levels: list[Image], pose: Pose) -> float:
         """Return the share of a found part's edges that lie in their places at full resolution."""
-        return float(kernels.agreement(kernels.probe(levels[0], self.edges[0], self.placement(pose), 2)).mean())
+        edges = scaled_edges(self.edges[0], scale_of(pose))
+        return float(kernels.agreement(kernels.probe(levels[0], edges, self.placement(pose), 2)).mean())
 
     def edge_gain(self, levels: list[Image], pose: Pose, level: int) -> float:
         """Return how strong a found part's edges are on a level, as a share of the taught ones."""
         placement = at_level(self.placement(pose), level)
-        return kernels.usual_gain(kernels.probe(levels[level], self.edges[level][:VOTERS], placement, 2))
+        edges = scaled_edges(self.edges[level][:VOTERS], scale_of(pose))
+        return kernels.usual_gain(kernels.probe(levels[level], edges, placement, 2))

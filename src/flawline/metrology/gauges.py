@@ -10,6 +10,7 @@ from flawline.core.inspection import Part, Reading
 from flawline.core.settings import Settings
 from flawline.core.types import Array, Image
 from flawline.locate import kernels
+from flawline.locate.scale import scale_of, scaled_edges
 from flawline.metrology.calibration import Scale
 
 _EDGE_REACH_PX = 25
@@ -165,6 +166,7 @@ class Gauge:
     def read(self, grey: Image, part: Part, index: int, scale: Scale | None) -> Reading:
         """Gauge the found `part`, which is number `index` in a uint8 image. A gauge in millimetres needs the `scale`.
 
+        A part that lies nearer or farther reads as it would at the taught distance.
         The reading has no value if a feature is not seen.
         """
         settings = self.settings
@@ -172,7 +174,7 @@ class Gauge:
             _seen_feature(grey, part, edges, feature.hole is not None, scale if settings.unit == "mm" else None)
             for feature, edges in zip(self._features, self._edges, strict=True)
         ]
-        value = None if None in fits else _size(*filter(None, fits))
+        value = None if None in fits else _size(*filter(None, fits)) / scale_of(part)
         low, high = settings.nominal - settings.minus, settings.nominal + settings.plus
         return Reading(settings.name, index, value, settings.unit, low, high)
 
@@ -180,7 +182,7 @@ class Gauge:
 def _seen_feature(grey: Image, part: Part, edges: Array, circle: bool, scale: Scale | None) -> Fit | None:
     """Return the circle or line that a feature's taught edges lead to on a found part, or None if too few are seen."""
     turn = -np.radians(part.angle)
-    probes = kernels.probe(grey, edges, np.array([part.x, part.y, turn]), _SEARCH_PX)
+    probes = kernels.probe(grey, scaled_edges(edges, scale_of(part)), np.array([part.x, part.y, turn]), _SEARCH_PX)
     points = probes[:, :2] + probes[:, 2:3] * turned(edges[:, 2:4], turn)
     points = points[probes[:, 3] > _FAINT_SHARE * kernels.usual_gain(probes)]
     for _ in range(2):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from flawline.core.defects import UNKNOWN_OBJECT, Defects, score_of
+from flawline.core.defects import MISPLACED_PART, UNKNOWN_OBJECT, Defects, score_of
 from flawline.core.masks import Bitmap
 from flawline.core.types import Array
 from flawline.imaging.regions import regions_above
@@ -20,7 +20,7 @@ SURFACE = "surface mark"
 COLOUR = "wrong colour"
 SHADE = "wrong shade"
 STRAY = UNKNOWN_OBJECT
-LABELS = (MISSING, EXTRA, DISPLACED, DEFORMED, SURFACE, COLOUR, SHADE, STRAY)
+LABELS = (MISSING, EXTRA, DISPLACED, DEFORMED, SURFACE, COLOUR, SHADE, STRAY, MISPLACED_PART)
 
 _CONTEXT_CELLS = 10
 """A defect's pixels are sought this many cells of the strength map around its region. A cell is 2 px square."""

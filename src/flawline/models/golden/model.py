@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import replace
+from functools import partial
 from typing import Any, Literal, NamedTuple, Self, override
 
 import cv2
@@ -9,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from flawline.core.boxes import box_sides
-from flawline.core.defects import Defects, score_of, strength_of
+from flawline.core.defects import MISPLACED_PART, Defects, score_of, strength_of
 from flawline.core.inspection import Findings, Part, Pose
 from flawline.core.masks import mask_box
 from flawline.core.rules import Rules
@@ -18,6 +19,7 @@ from flawline.imaging.decode import read_image
 from flawline.imaging.frames import BLOWN_OUT, DARK, FrameSizes, frame_stats
 from flawline.imaging.light import noise_level, to_grey
 from flawline.locate.locator import LEAST_SCORE, pyramid
+from flawline.locate.scale import ScaledPart, ScaledPose
 from flawline.modelfile.archive import ModelFile
 from flawline.models.base import Model, ModelSettings, known_bad_in
 from flawline.models.golden.contour_method import locate_by_contours, taught_shapes
@@ -29,6 +31,8 @@ _NEAR_MISS = 0.7
 """A difference of this share of its limit is kept as a candidate, so that a result can be judged again."""
 _SAME_PLACE, _NEIGHBOURING = 0.3, 1.2
 """Two matches whose middles are nearer than these shares of their mean size are of one part, or may touch."""
+_ANGLE_ERROR_DEGREES = 0.1
+"""A part may exceed its greatest angle by this, the error of a pose, so that a limit of 0 can be met."""
 _DARK_SHARE, _BLACK_GREY = 0.25, 0.5
 """An empty frame is too dark under this share of the taught background's grey, or under that grey level."""
 _MAX_CLIPPED_SHARE, _WHITE_GREY = 0.9, 245
@@ -48,7 +52,13 @@ class GoldenSettings(ModelSettings):
     """How much may lie beside the parts, in parts; None allows anything."""
     sizes: FrameSizes | None = None
     """Those of the taught frames, if the whole frame is the part: a smaller one is then a scrap of it."""
+    max_angle: float | None = Field(None, ge=0, le=180)
+    """Degrees either way by which a part may be turned; None allows any turn."""
     rules: Rules = Rules(min_parts=1)
+
+    def allows_angle(self, angle: float) -> bool:
+        """Return whether a part may lie at this angle, in degrees."""
+        return self.max_angle is None or abs(angle) <= self.max_angle + _ANGLE_ERROR_DEGREES
 
 
 class Match(NamedTuple):
@@ -149,6 +159,7 @@ class GoldenModel(Model):
         min_strength = min(_NEAR_MISS, strength_of(self.rules.min_score if least_score is None else least_score))
         parts, comparisons = self._compare_parts(working, levels, places, min_strength)
         tables = [self._large_enough(comparison.candidates, index) for index, comparison in enumerate(comparisons)]
+        tables.append(self._misplaced(parts, size))
         tables.append(self._strays(levels, places, float(np.median([comparison.gain for comparison in comparisons]))))
         faults = dict.fromkeys(fault for comparison in comparisons for fault in comparison.faults)
         colour_faults = self.settings.grey_map.colour_faults(image, lambda: self._pixels_of(parts, size))
@@ -168,11 +179,7 @@ class GoldenModel(Model):
                 for variant, pose, _ in rivals
             ]
             best = int(np.argmin([_badness(trial) for trial in trials]))
-            variant, pose, outline = rivals[best]
-            number = next(number for number, taught in enumerate(self.variants) if taught is variant)
-            parts.append(
-                Part(pose.x, pose.y, pose.angle, pose.score, trials[best].whole, variant=number, outline=outline)
-            )
+            parts.append(self._part(rivals[best], trials[best].whole))
             comparisons.append(trials[best])
         return parts, comparisons
 
@@ -180,14 +187,40 @@ class GoldenModel(Model):
         on_part = candidates.replace(parts=[part_index] * len(candidates))
         return on_part[box_sides(candidates.boxes).max(1) >= self.settings.min_size]
 
+    def _misplaced(self, parts: Sequence[Part], size: tuple[int, int]) -> Defects:
+        """The user has set the angle, so a part beyond it scores 1 and no threshold lets it pass."""
+        return Defects.concatenate(
+            [
+                self.variants[part.variant].whole_part_defect(MISPLACED_PART, 1.0, part, size).replace(parts=[index])
+                for index, part in enumerate(parts)
+                if not self.settings.allows_angle(part.angle)
+            ]
+        )
+
     def _strays(self, levels: list[Image], places: list[list[Match]], gain: float) -> Defects:
         limit = self.settings.most_leftover
         if limit is None:
             return Defects()
-        amount, hull = self.leftover(levels, places, gain)
+        amount, hull, count = self.leftover(levels, places, gain)
         if amount <= _NEAR_MISS * limit:
             return Defects()
-        return Defects([mask_box(hull)], [STRAY], [score_of(amount / limit)], [hull])
+        return Defects([mask_box(hull)], [STRAY], [score_of(amount / limit)], [hull], counts=[count])
+
+    def inspected_pixels(self, working: Image) -> Array:
+        """Return the boolean pixels of a working image that the parts found in it cover and that are compared.
+
+        Holes and the background around a part are left out. With no part in view, no pixel is set.
+        """
+        best_matches = [
+            max(rivals, key=lambda match: match.pose.score) for rivals in self.places(self.pyramid(working))
+        ]
+        return self._pixels_of([self._part(match) for match in best_matches], (working.shape[1], working.shape[0]))
+
+    def _part(self, match: Match, whole: bool = True) -> Part:
+        variant, pose, outline = match
+        number = next(number for number, taught in enumerate(self.variants) if taught is variant)
+        part = partial(ScaledPart, scale=pose.scale) if isinstance(pose, ScaledPose) else Part
+        return part(pose.x, pose.y, pose.angle, pose.score, whole, variant=number, outline=outline)
 
     def _pixels_of(self, parts: Sequence[Part], size: tuple[int, int]) -> Array:
         """Return which pixels of a scene are the parts' own and are compared. The belt may have any colour."""

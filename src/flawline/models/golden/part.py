@@ -179,15 +179,18 @@ class GoldenPart:
         candidates = find_marks(strength, difference, self.template, self.to_scene(pose), size, min_strength)
         shade_strength = abs(difference.shade) / self.settings.shade_limit
         if shade_strength > min_strength:
-            candidates = Defects.concatenate([candidates, self._whole_part_defect(SHADE, shade_strength, pose, size)])
+            candidates = Defects.concatenate(
+                [candidates, self.whole_part_defect(SHADE, score_of(shade_strength), pose, size)]
+            )
         whole = self.hidden_share(pose, size) <= self.settings.may_hide
         return Comparison(
             candidates, whole, self._faults(patch, levels, pose, difference.gain, added_noise), difference.gain
         )
 
-    def _whole_part_defect(self, label: str, strength: float, pose: Pose, size: tuple[int, int]) -> Defects:
+    def whole_part_defect(self, label: str, score: float, pose: Pose, size: tuple[int, int]) -> Defects:
+        """Return one defect that covers all of the part at a pose, in a frame of `size`."""
         mask = Polygons((np.clip(self.placed(self.outline, pose), 0, size),))
-        return Defects([mask_box(mask)], [label], [score_of(strength)], [mask])
+        return Defects([mask_box(mask)], [label], [score], [mask])
 
     def _faults(
         self, patch: Patch, levels: list[Image], pose: Pose, gain: float, added_noise: float

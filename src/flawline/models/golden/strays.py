@@ -16,11 +16,11 @@ _PART_RIM_PX = 5
 _MIN_CONTRAST_SHARE, _MIN_EXPOSURE_SHARE = 0.5, 0.08
 """A pixel stands out by this share of the part's contrast to its background, and this share of the exposure."""
 _NEGLIGIBLE_PARTS = 0.1
-"""Less than this share of a part never comes near a limit, and is not outlined."""
+"""Less than this share of a part never comes near a limit. A piece with more is an object beside any larger one."""
 _BRIDGED_PX = 9
-"""Pixels that lie this near one another on the scoring level are of one piece."""
+"""Edges that lie this near one another on the scoring level are of one piece."""
 _MIN_PIECE_SHARE = 0.25
-"""A piece under this share of the largest is clutter, and is left outside the hull."""
+"""A piece under this share of the largest is clutter, unless it is large in itself."""
 
 
 class Leftover(NamedTuple):
@@ -30,6 +30,8 @@ class Leftover(NamedTuple):
     """How much there is, in parts."""
     hull: Polygons
     """Around all larger pieces, so that no limit on size tolerates a shattered part."""
+    count: int
+    """How many those pieces are."""
 
 
 def leftover(part: GoldenPart, levels: list[Image], outlines: Sequence[Array], gain: float) -> Leftover:
@@ -45,20 +47,24 @@ def leftover(part: GoldenPart, levels: list[Image], outlines: Sequence[Array], g
         cv2.polylines(cv2.fillPoly(free, ring, 0), ring, True, 0, _PART_RIM_PX)
     if part.template.solid.any() and free[::3, ::3].any():
         pixels = _unlike_background(part, image, free, gain)
-        amount = cv2.countNonZero(pixels) * step**2 / np.count_nonzero(part.template.solid)
+        pixels_per_part = np.count_nonzero(part.template.solid) / step**2
+        bridge = 1
     else:
         # Half of the part's own edges are as strong as their median.
         taught_edges = part.locator.edges[level]
         pixels = _edge_map(image, gain * float(np.median(taught_edges[:, 4]))) & free
-        amount = cv2.countNonZero(pixels) / (len(taught_edges) / 2)
+        pixels_per_part = len(taught_edges) / 2
+        bridge = _BRIDGED_PX
+    amount = cv2.countNonZero(pixels) / pixels_per_part
     if amount < _NEGLIGIBLE_PARTS:
-        return Leftover(amount, Polygons((np.zeros((1, 2)),)))
-    bridged = cv2.morphologyEx(pixels, cv2.MORPH_CLOSE, np.ones((_BRIDGED_PX, _BRIDGED_PX), np.uint8))
+        return Leftover(amount, Polygons((np.zeros((1, 2)),)), 0)
+    bridged = cv2.morphologyEx(pixels, cv2.MORPH_CLOSE, np.ones((bridge, bridge), np.uint8))
     _, pieces, stats, _ = cv2.connectedComponentsWithStats(bridged)
     areas = stats[1:, cv2.CC_STAT_AREA]
-    large = np.concatenate([[False], areas >= _MIN_PIECE_SHARE * areas.max()])
+    amounts = np.bincount(pieces[pixels > 0], minlength=len(stats))[1:] / pixels_per_part
+    large = np.concatenate([[False], (areas >= _MIN_PIECE_SHARE * areas.max()) | (amounts >= _NEGLIGIBLE_PARTS)])
     hull = cv2.convexHull(cv2.findNonZero(large[pieces].view(np.uint8))).reshape(-1, 2)
-    return Leftover(amount, Polygons((np.minimum(hull * step + 0.5, levels[0].shape[::-1]),)))
+    return Leftover(amount, Polygons((np.minimum(hull * step + 0.5, levels[0].shape[::-1]),)), int(large.sum()))
 
 
 def _unlike_background(part: GoldenPart, image: Image, free: Array, gain: float) -> Array:

@@ -20,8 +20,9 @@ from flawline.locate.learn import learn_locator
 from flawline.locate.locator import Locator, pyramid
 from flawline.models.golden.part import GoldenPart, PartSettings, sharpness
 from flawline.models.golden.template import Patch, Template, cut_patch
+from flawline.models.golden.training.scales import learn_scale_range
 from flawline.models.golden.training.tolerances import Tolerances, averaged, learn_tolerances
-from flawline.models.options import TeachingImage
+from flawline.models.options import TeachingImage, TeachOptions
 
 MOST_PATCHES = 60
 """More good parts than this cost time and room, and hardly change the limits."""
@@ -191,21 +192,22 @@ def _from_mean(draft: Draft, sightings: Sequence[Sighting], relearn_locator: boo
     locator = draft.locator
     if relearn_locator:
         locator = learn_locator(template.grey, grown(body, _EDGE_REACH_PX) & template.zone, draft.anchor) or locator
+    locator = replace(locator, scale_range=draft.locator.scale_range)
     return replace(draft, locator=locator, template=template, body=body)
 
 
 def teach_part(
     images: Sequence[TeachingImage],
     region: Array | None,
-    tolerance: int | None,
+    options: TeachOptions,
     progress: Progress,
     locating: Array | None = None,
 ) -> tuple[GoldenPart, list[str]]:
     """Return the part that most of the images show, and the names of the images that it was learned from.
 
-    The other parameters are those of `first_draft`. Raises NotOnePart if the images show no one rigid part.
+    `region` and `locating` are those of `first_draft`. Raises NotOnePart if the images show no one rigid part.
     """
-    draft, start = _agreed_draft(images, region, tolerance, locating)
+    draft, start = _agreed_draft(images, region, options, locating)
     parts_per_image = MOST_PATCHES // len(images) if len(images) > 1 else 1
     sightings_by_image = [draft.sight(image)[:parts_per_image] for image in images]
     strangers = [image.name for image, sightings in zip(images, sightings_by_image, strict=True) if not sightings]
@@ -224,13 +226,15 @@ def teach_part(
 
 
 def _agreed_draft(
-    images: Sequence[TeachingImage], region: Array | None, tolerance: int | None, locating: Array | None
+    images: Sequence[TeachingImage], region: Array | None, options: TeachOptions, locating: Array | None
 ) -> tuple[Draft, TeachingImage]:
     """Return a draft that most images show, or else the last one tried, and the image that it started from."""
     first_is_marked = region is not None or locating is not None
     tries = 1 if first_is_marked else max(1, min(_FIRST_IMAGES_TRIED, len(images) - 1))
     for start in images[:tries]:
-        draft = first_draft(start, region, tolerance, len(images), locating)
+        draft = first_draft(start, region, options.pixels, len(images), locating)
+        scale_range = learn_scale_range(draft.locator, images, options.max_scale)
+        draft = replace(draft, locator=replace(draft.locator, scale_range=scale_range))
         if len(images) == 1:
             break
         best_sightings = [sightings[0] for image in images if (sightings := draft.sight(image, _ROUGH_SCORE))]

@@ -1,6 +1,7 @@
 """Making a golden-part model of taught parts, and of what the teaching scenes showed beside them."""
 
 from collections.abc import Sequence
+from copy import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ from flawline.core.types import Array
 from flawline.imaging.frames import FrameSizes, frame_stats, usual_sharpness
 from flawline.imaging.light import GreyMap
 from flawline.locate.locator import LEAST_SCORE
+from flawline.locate.scale import AS_TAUGHT
 from flawline.modelfile.archive import provenance
 from flawline.models.golden.model import GoldenModel, GoldenSettings
 from flawline.models.golden.part import GoldenPart
@@ -23,6 +25,7 @@ from flawline.models.golden.training.part import (
     draft_of,
     teach_part,
 )
+from flawline.models.golden.training.scales import learn_scale_range
 from flawline.models.options import TeachingImage, TeachOptions, spread_over
 
 _STRAY_PARTS = 0.3
@@ -46,10 +49,11 @@ def teach_golden(
 
     `region` holds the boolean pixels of the first image that are compared, and `locating` those by whose edges the
     part is found. Each may have any shape, and is otherwise the part's own.
-    Raises NotOnePart if the images show no one rigid part, and FlawlineError if `contour` cannot find it.
+    Raises NotOnePart if the images show no one rigid part, and FlawlineError if `contour` cannot find it or an
+    image shows it turned beyond the options' `max_angle`.
     """
     images = _at_most_enough(images, progress)
-    part, names = teach_part(images, region, options.pixels, progress, locating)
+    part, names = teach_part(images, region, options, progress, locating)
     used = [image for image in images if image.name in names]
     settings = GoldenSettings(
         method=method,
@@ -69,6 +73,12 @@ def teach_golden(
     progress.say(
         f"lets an edge move by {part.template.tolerance} px, and expects {model.rules.min_parts} or more an image."
     )
+    if part.locator.scale_range != AS_TAUGHT:
+        low, high = part.locator.scale_range
+        progress.say(
+            f"A part of {low:.1%} to {high:.1%} of the first one's size is taken to lie nearer or farther, and is "
+            "compared and gauged as if it had that one's size. With --max-scale 0, size is inspected."
+        )
     return model
 
 
@@ -88,13 +98,13 @@ def add_to_golden(
     """
     if variant:
         images = _at_most_enough(images, progress)
-        part, names = teach_part(images, region, options.pixels, progress, locating)
-        variants = [*model.variants, part]
+        part, names = teach_part(images, region, options, progress, locating)
+        variants = [*(_with_max_scale(earlier, options.max_scale) for earlier in model.variants), part]
         images = [image for image in images if image.name in names]
     elif region is not None or locating is not None or options.tolerance is not None:
         raise FlawlineError("--add", "keeps the model's region and tolerance", "Teach a new model to change them")
     else:
-        variants = _with_more_parts(model.variants, images)
+        variants = _with_more_parts([_with_max_scale(part, options.max_scale) for part in model.variants], images)
     settings = model.settings.model_copy(
         update={"variants": tuple(part.settings for part in variants), "rules": model.rules, "scale": model.scale}
     )
@@ -115,6 +125,12 @@ def _compared_in_words(part: GoldenPart, region: Array | None) -> str:
     if region is not None:
         return "all of the marked region"
     return "the part and its rim" if part.template.solid.any() else "all of the image"
+
+
+def _with_max_scale(part: GoldenPart, max_scale: float | None) -> GoldenPart:
+    if max_scale is None:
+        return part
+    return replace(part, locator=replace(part.locator, scale_range=learn_scale_range(part.locator, [], max_scale)))
 
 
 def _with_more_parts(variants: Sequence[GoldenPart], images: Sequence[TeachingImage]) -> list[GoldenPart]:
@@ -141,6 +157,8 @@ def _with_scenes(
     facts: dict[str, Any],
 ) -> tuple[GoldenModel, list[int]]:
     """Return the model with room for whatever else the good scenes show, and how many parts each holds."""
+    chosen = options.model_dump(include={"sensitivity", "min_size", "max_angle"}, exclude_none=True)
+    settings = settings.model_copy(update=chosen)
     model = GoldenModel(settings, variants, facts)
     frame_sizes = [settings.sizes.least, settings.sizes.greatest] if settings.sizes else []
     part_counts = []
@@ -151,12 +169,16 @@ def _with_scenes(
         places = model.places(levels)
         if not places:
             raise FlawlineError(image.name, "shows no closed contour that can be matched", "Use --method aligned")
+        angle = max(min(abs(match.pose.angle) for match in rivals) for rivals in places)
+        if not settings.allows_angle(angle):
+            cause = f"shows a part that is turned by {angle:.1f} degrees, where {settings.max_angle:g} are allowed"
+            raise FlawlineError(image.name, cause, "Leave it out, or allow more with --max-angle")
         frame_sizes.append((working.shape[1], working.shape[0]))
         part_counts.append(len(places))
         variant, pose, _ = places[0][0]
         gain = variant.template.difference(variant.patch_at(working, pose)).gain
         clutter = max(clutter, model.leftover(levels, places, gain).amount)
-    changes = options.model_dump(include={"sensitivity", "min_size"}, exclude_none=True)
+    changes: dict[str, Any] = {}
     if options.allow_strays or settings.most_leftover is None:
         changes["most_leftover"] = None
     else:
