@@ -49,6 +49,27 @@ def test_average_precision_agrees_with_pycocotools(seed):
         theirs.eval["precision"][0, :, :, 0, -1].mean(0), abs=2e-4
     )
     assert [figures.recall for figures in ours.classes.values()] == pytest.approx(theirs.eval["recall"][0, :, 0, -1])
+    standard = COCOeval(coco(truths), coco(founds), "bbox")
+    standard.evaluate()
+    standard.accumulate()
+    standard.summarize()
+    assert [ours.map_50_95, ours.map_50] == pytest.approx(standard.stats[:2])
+
+
+def test_a_line_labelled_in_pieces_and_found_whole_counts_once_for_each_piece():
+    def scored(truth, *boxes, label="crack"):
+        found = Defects(boxes, [label] * len(boxes), [0.9, 0.8][: len(boxes)])
+        return measure([sample(Defects(truth, ["crack"] * len(truth)))], [decide(found, (), Rules())])
+
+    pieces, whole = [(x, 0, x + 90, 10) for x in range(0, 400, 100)], (0, 0, 390, 10)
+    figures = scored(pieces, whole)
+    assert (figures.map, figures.f, figures.map_50) == (1, 1, 0) and figures.confusion == {"crack": {"crack": 4}}
+    assert scored(pieces, whole, whole).precision == 4 / 5
+    assert scored(pieces, (0, 0, 290, 10)).recall == 3 / 4
+    assert scored(pieces, whole, label="pit").recall == 0
+    assert scored(pieces, (0, 0, 390, 60)).recall == 0
+    assert scored([(x, 0, x + 10, 10) for x in range(0, 400, 95)], whole).recall == 0
+    assert scored([(x, y, x + 10, y + 10) for x in (0, 10) for y in (0, 10)], (0, 0, 20, 20)).recall == 0
 
 
 def test_figures_of_a_small_case_worked_by_hand():

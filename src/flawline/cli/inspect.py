@@ -153,7 +153,8 @@ def _print_classes(figures: Evaluation) -> None:
     found = sum(scored.found for scored in figures.classes.values())
     rows.append(("all", truths, found, figures.precision, figures.recall, figures.f, figures.map))
     print_table(rows)
-    print()
+    coco = f"{figures.map_50:.3f} at 0.5, {figures.map_50_95:.3f} at 0.5:0.95"
+    print(f"mAP by IoU: {figures.map:.3f} at {figures.min_iou:g}, {coco}\n")
 
 
 def _print_confusion(figures: Evaluation) -> None:

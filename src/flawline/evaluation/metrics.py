@@ -1,7 +1,7 @@
 """How well inspections agree with the truth, for boxes and for whole parts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from itertools import pairwise
 from typing import Any, Self, override
@@ -14,7 +14,8 @@ from flawline.core.inspection import Inspection
 from flawline.core.sample import Sample
 from flawline.core.types import Array
 from flawline.evaluation.matching import MIN_IOU, UNMATCHED, match_defects
-from flawline.evaluation.statistics import auroc, average_precision, wilson_interval
+from flawline.evaluation.pieces import in_labelled_pieces
+from flawline.evaluation.statistics import auroc, average_precision, coco_average_precision, wilson_interval
 
 NOTHING = "(none)"
 """In the confusion table, the class of a missed defect's call and of a false alarm's truth."""
@@ -22,6 +23,8 @@ _SIZE_STEPS = (0, 8, 16, 32, 64, 128, 256, np.inf)
 """The bounds of the sizes that recall is given for: roots of boxes' areas, in pixels."""
 _ERROR_RANK = 2.0
 """An error holds a part back at any threshold, so it ranks above every score."""
+_COCO_IOUS = np.linspace(0.5, 0.95, 10) - 1e-9
+"""Just under COCO's overlaps, since it counts one that is exactly reached."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,9 @@ class Evaluation:
     recall: float | None
     f: float | None
     map: float | None
+    map_50: float | None
+    map_50_95: float | None
+    """These two are COCO's, at an IoU of 0.5 and over 0.5 to 0.95, and give no credit for a line found whole."""
     classes: dict[str, ClassMetrics]
     confusion: dict[str, dict[str, int]]
     """Counts by true class, then by the class it was called."""
@@ -99,14 +105,17 @@ class Evaluation:
 def measure(samples: Sequence[Sample], results: Sequence[Inspection], min_iou: float = MIN_IOU) -> Evaluation:
     """Compare each sample with its result. Unlabelled images are left out; boxes count only where all are known.
 
-    A found box is right if it overlaps a true one of its class by more than `min_iou`.
+    A found box is right if it overlaps a true one of its class by more than `min_iou`. A line that was labelled in
+    pieces and found whole counts as each of its pieces.
     """
     pairs = [(sample, result) for sample, result in zip(samples, results, strict=True) if sample.status != "unlabelled"]
-    boxed = [(sample.defects, result) for sample, result in pairs if sample.fully_labelled]
+    as_found = [(sample.defects, result) for sample, result in pairs if sample.fully_labelled]
+    boxed = [(truth, in_labelled_pieces(result, truth, min_iou)) for truth, result in as_found]
     classes, total = _class_metrics(boxed, min_iou)
     good = [result for sample, result in pairs if sample.status == "good"]
     bad = [result for sample, result in pairs if sample.status == "defective"]
     scored = total.truths > 0
+    coco = [list(_average_precisions(as_found, iou, coco_average_precision).values()) for iou in _COCO_IOUS]
     return Evaluation(
         images=len(pairs),
         errors=sum(result.verdict == "error" for _, result in pairs),
@@ -114,6 +123,8 @@ def measure(samples: Sequence[Sample], results: Sequence[Inspection], min_iou: f
         recall=total.recall if scored else None,
         f=total.f if scored else None,
         map=total.ap,
+        map_50=float(np.mean(coco[0])) if scored else None,
+        map_50_95=float(np.mean(coco)) if scored else None,
         classes=classes if scored else {},
         confusion=_confusion(boxed, min_iou) if scored else {},
         recall_by_size=_recall_by_size(boxed, min_iou),
@@ -138,21 +149,27 @@ def _class_metrics(
         for truth, result in pairs
         for label in result.defects.labels[match_defects(result.defects, truth, min_iou) != UNMATCHED]
     )
-    candidates = Defects.concatenate([Defects(), *(result.candidates for _, result in pairs)])
-    matches = [match for truth, result in pairs for match in match_defects(result.candidates, truth, min_iou)]
-    right = np.array(matches, int) != UNMATCHED
-    precisions = {
-        label: average_precision(
-            candidates.scores[candidates.labels == label], right[candidates.labels == label], count
-        )
-        for label, count in truths.items()
-    }
+    precisions = _average_precisions(pairs, min_iou, average_precision)
     classes = {
         label: ClassMetrics.of(truths[label], found[label], hits[label], precisions.get(label))
         for label in sorted(truths | found)
     }
     mean = float(np.mean(list(precisions.values()))) if precisions else None
     return classes, ClassMetrics.of(truths.total(), found.total(), hits.total(), mean)
+
+
+def _average_precisions(
+    pairs: Sequence[tuple[Defects, Inspection]], min_iou: float, area: Callable[[Array, Array, int], float]
+) -> dict[str, float]:
+    """Return the `area` under the curve of precision and recall, for each class that has a true box."""
+    truths = Counter(label for truth, _ in pairs for label in truth.labels)
+    candidates = Defects.concatenate([Defects(), *(result.candidates for _, result in pairs)])
+    matches = [match for truth, result in pairs for match in match_defects(result.candidates, truth, min_iou)]
+    right = np.array(matches, int) != UNMATCHED
+    return {
+        label: area(candidates.scores[candidates.labels == label], right[candidates.labels == label], count)
+        for label, count in truths.items()
+    }
 
 
 def _confusion(pairs: Sequence[tuple[Defects, Inspection]], min_iou: float) -> dict[str, dict[str, int]]:

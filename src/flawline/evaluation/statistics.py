@@ -18,9 +18,25 @@ def average_precision(scores: Array, hits: Array, truths: int) -> float:
     >>> average_precision(np.array([0.9, 0.8]), np.array([False, True]), truths=2)
     0.25
     """
+    return float(_precision_at_hits(scores, hits).sum() / truths)
+
+
+def coco_average_precision(scores: Array, hits: Array, truths: int) -> float:
+    """Return the same as COCO reckons it: the envelope's mean at 101 recalls from 0 to 1.
+
+    >>> round(coco_average_precision(np.array([0.9, 0.8]), np.array([False, True]), truths=2), 4)
+    0.2525
+    """
+    precisions = _precision_at_hits(scores, hits)
+    recalls = np.arange(1, len(precisions) + 1) / truths
+    return float(np.append(precisions, 0)[np.searchsorted(recalls, np.linspace(0, 1, 101))].mean())
+
+
+def _precision_at_hits(scores: Array, hits: Array) -> Array:
+    """Return the precision envelope at each right prediction, from the strongest down."""
     hits = hits[np.argsort(-scores, kind="stable")]
     precision = np.cumsum(hits) / np.arange(1, len(hits) + 1)
-    return float(np.maximum.accumulate(precision[::-1])[::-1][hits].sum() / truths)
+    return np.maximum.accumulate(precision[::-1])[::-1][hits]
 
 
 def wilson_interval(count: int, total: int, z: float = _Z_95) -> tuple[float, float]:

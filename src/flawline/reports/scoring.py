@@ -14,6 +14,7 @@ from flawline.core.report_files import check_report_folder
 from flawline.core.sample import Sample
 from flawline.evaluation.matching import UNMATCHED, match_defects
 from flawline.evaluation.metrics import NOTHING, Evaluation
+from flawline.evaluation.pieces import in_labelled_pieces
 from flawline.reports.page import write_page, write_picture, zoomed
 from flawline.reports.plots import Charts
 
@@ -36,7 +37,9 @@ def write_evaluation(
     Raises FlawlineError if the report would replace a file of the user's.
     """
     check_report_folder(folder)
-    pairs = list(zip(samples, results, strict=True))
+    pairs = [
+        (sample, in_labelled_pieces(result, sample.defects)) for sample, result in zip(samples, results, strict=True)
+    ]
     charts = Charts(folder)
     if figures.classes:
         _precision_and_recall(charts, [pair for pair in pairs if pair[0].fully_labelled], figures)
@@ -69,7 +72,7 @@ def _precision_and_recall(charts: Charts, pairs: Sequence[tuple[Sample, Inspecti
 
 def _escapes_and_false_rejects(charts: Charts, pairs: Sequence[tuple[Sample, Inspection]], threshold: float) -> None:
     thresholds = np.linspace(0, 1, 201)
-    with charts.axes("Escapes and false rejects", "threshold (dotted: the model's scored)", "% of parts") as axes:
+    with charts.axes("Escapes and false rejects", "threshold (dotted: the model's own)", "% of parts") as axes:
         for status, name in (("defective", "escapes"), ("good", "false rejects")):
             results = [result for sample, result in pairs if sample.status == status]
             if scores := [_ERROR_SCORE if result.verdict == "error" else result.score for result in results]:

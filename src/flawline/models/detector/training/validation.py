@@ -19,7 +19,7 @@ from flawline.models.detector.model import Detector
 from flawline.models.detector.training.loader import ImageLoader
 
 KNOWN_FRAMES = 40
-"""How many training frames join the held_out_paths-out ones in showing what this model's frames look like."""
+"""How many training frames join the held-out ones in showing what this model's frames look like."""
 
 
 def calibrate(
@@ -48,21 +48,21 @@ def calibrate(
         if sample.image in held_out_paths:
             samples.append(sample)
             found.append(candidates)
-        # A rate that the user asked for needs every held_out_paths-out part, even if that takes longer.
+        # A rate that the user asked for needs every held-out part, even if that takes longer.
         if time.monotonic() > deadline and not (target.is_a_rate and sample.image in held_out_paths):
             break
 
     rules = Rules(min_score=target.threshold(samples, found))
     if any(sample.status == "defective" for sample in samples):
         validation = measure(samples, [decide(candidates, (), rules) for candidates in found])
-        progress.say(f"Threshold {rules.min_score:.2f}, set on {len(samples)} held_out_paths-out images. On those:")
+        progress.say(f"Threshold {rules.min_score:.2f}, set on {len(samples)} held-out images. On those:")
         if validation.f is not None:
             progress.say(f"  mAP {validation.map:.3f}, F {validation.f:.3f}")
         progress.say(f"  escapes {validation.escapes}\n  false rejects {validation.false_rejects}")
         facts = facts | {"validation": validation.to_dict()}
     else:
         progress.say(
-            f"No defective part could be held_out_paths out, so the threshold of {rules.min_score:.2f} is untested."
+            f"No defective part could be held out, so the threshold of {rules.min_score:.2f} is untested."
         )
     known = np.array(signatures, np.float32)
     limits = {"rules": rules, "likeness_limit": likeness_limit(known, np.array(groups))}
