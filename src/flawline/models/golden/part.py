@@ -64,6 +64,8 @@ class PartSettings(Settings):
     """The least `sharpness` of the taught parts."""
     added: tuple[int, ...] = ()
     """Which of the patches were added by hand, and so are never left out."""
+    flexible: bool = False
+    """See `Template`."""
 
 
 class Comparison(NamedTuple):
@@ -114,7 +116,7 @@ class GoldenPart:
             for index, response in enumerate(responses(mean.reshape(*mean.shape[:2], channels)))
         )
         variation = Variation(limits, settings.grain_sigmas, arrays["roughest"].reshape(len(limits)))
-        template = Template(mean, solid, zone, settings.tolerance)
+        template = Template(mean, solid, zone, settings.tolerance, settings.flexible)
         return cls(settings, Locator.from_arrays(arrays), template, variation, body, arrays["patches"])
 
     @cached_property

@@ -1,7 +1,7 @@
 """What a good part looks like, and how a found one is laid over it."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import cv2
@@ -10,9 +10,10 @@ import numpy as np
 from flawline.core.inspection import Pose
 from flawline.core.types import Array, Image
 from flawline.imaging.light import exposure, to_grey
-from flawline.imaging.silhouette import grown
+from flawline.imaging.silhouette import grown, outer_shape
 from flawline.locate.locator import pose_matrix
 from flawline.models.golden import kernels
+from flawline.models.golden.film import Film
 
 _PATCH_BLUR = np.array([0.25, 0.5, 0.25])
 _MIN_SURFACE_PIXELS = 50
@@ -88,6 +89,8 @@ class Template:
     """The pixels that are compared."""
     tolerance: int
     """How many pixels an edge may lie from its place."""
+    flexible: bool = False
+    """Whether the part may bend a little and shine, as a `Film` does."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -111,6 +114,11 @@ class Template:
         return inside if inside.sum() > _MIN_SURFACE_PIXELS else self.zone
 
     @cached_property
+    def body(self) -> Array:
+        """The pixels within the part's outline, or the zone if it could not be told from the background."""
+        return outer_shape(self.solid) if self.solid.any() else self.zone
+
+    @cached_property
     def tones(self) -> tuple[float, float]:
         """The usual grey of the part and of its background; only for a template with a `solid` part."""
         return float(np.median(self.grey[self.solid])), float(np.median(self.grey[~self.solid]))
@@ -118,13 +126,28 @@ class Template:
     def difference(self, patch: Patch) -> Difference:
         """Return how a patch differs from the template under the patch's light. What was not in view does not."""
         terms, gain, shade = self._fit_light(patch)
+        if self.flexible:
+            patch = self._flattened(patch, gain)
+            terms, gain, shade = self._fit_light(patch)
         expected = kernels.relit(self.mean, self._soft_solid, terms)
-        seen = patch.pixels
-        if patch.in_view is not None:
-            seen = np.where(grown(patch.in_view, -1)[..., None], seen, expected)
+        if self.flexible:
+            expected += self._film.sheen(grey_of(_where_in_view(patch, expected) - expected), gain)[..., None]
+        seen = _where_in_view(patch, expected)
         excess = kernels.excess(*self._with_range(seen), *self._with_range(expected)).reshape(seen.shape)
         excess *= self._zone_weights * np.float32(1 / gain)
         return Difference((seen - expected) * np.float32(1 / gain), excess, gain, shade)
+
+    def _flattened(self, patch: Patch, gain: float) -> Patch:
+        flattening = self._film.flattening(cv2.convertScaleAbs(grey_of(patch.pixels), alpha=1 / gain), patch.in_view)
+        remap = partial(cv2.remap, map1=flattening, map2=None, borderMode=cv2.BORDER_REPLICATE)
+        pixels = remap(patch.pixels, interpolation=cv2.INTER_LINEAR).reshape(patch.pixels.shape)
+        if patch.in_view is None:
+            return Patch(pixels, None)
+        return Patch(pixels, remap(patch.in_view.view(np.uint8), interpolation=cv2.INTER_NEAREST) > 0)
+
+    @cached_property
+    def _film(self) -> Film:
+        return Film(self.grey, self.body, self.level)
 
     def _with_range(self, pixels: Array) -> tuple[Array, Array, Array]:
         """Return the pixels, and the least and greatest within the tolerance of each, all flat."""
@@ -137,7 +160,9 @@ class Template:
 
     @cached_property
     def _soft_solid(self) -> Array:
-        return cv2.GaussianBlur(self.solid.astype(np.float32), (0, 0), 1)
+        # Print in the background's grey is taken for holes, but lies in the part's light.
+        lit_as_part = self.body if self.flexible and self.solid.any() else self.solid
+        return cv2.GaussianBlur(lit_as_part.astype(np.float32), (0, 0), 1)
 
     @cached_property
     def _light_samples(self) -> tuple[Array, Array, Array]:
@@ -170,6 +195,12 @@ class Template:
         shade = _shade(basis, terms, gain)
         terms[_OFFSET_TERM] *= self.level
         return terms, gain, shade
+
+
+def _where_in_view(patch: Patch, elsewhere: Array) -> Array:
+    if patch.in_view is None:
+        return patch.pixels
+    return np.where(grown(patch.in_view, -1)[..., None], patch.pixels, elsewhere)
 
 
 def _light_terms(basis: Array, weights: Array, seen: Array, gain: float) -> Array:

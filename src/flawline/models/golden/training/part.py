@@ -21,6 +21,7 @@ from flawline.locate.locator import Locator, pyramid
 from flawline.models.golden.part import GoldenPart, PartSettings, sharpness
 from flawline.models.golden.template import Patch, Template, cut_patch
 from flawline.models.golden.training.scales import learn_scale_range
+from flawline.models.golden.training.single_image import is_printed
 from flawline.models.golden.training.tolerances import Tolerances, averaged, learn_tolerances
 from flawline.models.options import TeachingImage, TeachOptions
 
@@ -111,7 +112,8 @@ def first_draft(
 ) -> Draft:
     """Find the part in one image, inside the user's boolean `region` if there is one.
 
-    Without a `tolerance` in pixels, one is chosen for the part's size and the number of teaching `images`. The part
+    Without a `tolerance` in pixels, one is chosen for the part's size and the number of teaching `images`, and a
+    printed part is taken to be flexible if those are too few to show it. The part
     is found by the edges in the boolean pixels `locating`, or else by its own. Raises NotOnePart if there are none.
     """
     working = image.working()
@@ -131,6 +133,7 @@ def first_draft(
 
     if by_itself:
         left, top, width, height = cv2.boundingRect(solid.astype(np.uint8))
+    may_be_flexible = tolerance is None and images < _SEVERAL_IMAGES
     if tolerance is None:
         share = _TOLERANCE_OF_SEVERAL if images >= _SEVERAL_IMAGES else _TOLERANCE_OF_FEW
         tolerance = max(1, round(share * np.hypot(width, height)))
@@ -143,6 +146,8 @@ def first_draft(
     mean = cut_patch(working, Pose(taught_at[0], taught_at[1], 0, 1), anchor, size).pixels
     zone = grown(cut(body), tolerance + _BURR_REACH_PX) if by_itself else cut(marked)
     template = Template(mean, cut(solid), zone, tolerance)
+    if may_be_flexible and is_printed(template):
+        template = replace(template, flexible=True)
     return Draft(locator, template, anchor, taught_at, cut(body), _may_hide(solid, region), by_itself)
 
 
@@ -269,6 +274,7 @@ def _finished(
         noise=max(sighting.noise for sighting in sightings),
         sharpness=min(sighting.sharpness for sighting in sightings),
         added=tuple(added),
+        flexible=draft.template.flexible,
     )
     template = tolerances.template
     relit = (template.mean + template.difference(sighting.patch).plain for sighting in sightings)

@@ -73,6 +73,8 @@ def teach_golden(
     progress.say(
         f"lets an edge move by {part.template.tolerance} px, and expects {model.rules.min_parts} or more an image."
     )
+    if part.template.flexible:
+        progress.say("The part is printed, so it may also bend a little and shine. With --tolerance, it is rigid.")
     if part.locator.scale_range != AS_TAUGHT:
         low, high = part.locator.scale_range
         progress.say(

@@ -12,6 +12,7 @@ from flawline.core.types import Array
 from flawline.evaluation.outliers import limit_of
 from flawline.imaging.silhouette import grown
 from flawline.models.golden.template import Patch, Template
+from flawline.models.golden.training.single_image import smoothed, texture_limits
 from flawline.models.golden.variation import (
     DIRECTIONS,
     FLOORS,
@@ -35,14 +36,14 @@ _ENOUGH_PARTS = 4
 """From this many parts, those left out in turn say more than the floors do."""
 _FLOOR_EXPONENT, _MIN_FLOOR_SHARE = -0.3, 0.5
 """The floors fall with this power of the number of parts, whose mean is ever cleaner, down to this share."""
+_SHEEN_REMAINDER = 0.075
+"""Floors of flexible parts are higher by this share of the exposure: a wide median leaves the crest of a sheen."""
 _SEEN_ALLOWANCE = 1.2
 """A limit is at least this many times what any good part showed at that place."""
 _ROUGHER, _ROUGHER_THAN_ONE = 1.3, 2
 """A good part's grain may be this many times that of the roughest taught part, or of the only one."""
 _MIN_SHADE_LIMIT, _SHADE_ALLOWANCE = 0.2, 1.6
 """A part's shade may differ by this share of the exposure, or by this many times what the taught parts' did."""
-_GRAIN_WINDOW_PX = 15
-"""What a median of this width removes from a single image is its grain."""
 _RIM_PX = 3
 """The rim reaches this far into the flat surface."""
 
@@ -79,10 +80,11 @@ def learn_tolerances(
     # The grain of another part may run another way.
     roughest[SPOTS : SPOTS + DIRECTIONS] = roughest[SPOTS : SPOTS + DIRECTIONS].max()
     floor_share = max(_MIN_FLOOR_SHARE, count**_FLOOR_EXPONENT)
-    floors = (FLOORS * template.level * floor_share)[: len(squares)].astype(np.float32)
+    floors = FLOORS + _SHEEN_REMAINDER if template.flexible else FLOORS * floor_share
+    floors = (floors * template.level)[: len(squares)].astype(np.float32)
     shade_limit = max(_MIN_SHADE_LIMIT, _SHADE_ALLOWANCE * max(shades))
     if count == 1:
-        limits = tuple(np.full_like(total, floor) for total, floor in zip(squares, floors, strict=True))
+        limits = texture_limits(template, floors)
         return Tolerances(template, Variation(limits, _MIN_SIGMAS, roughest), shade_limit, np.zeros(1))
 
     face = grown(template.surface, -_RIM_PX)
@@ -128,13 +130,12 @@ def _left_out(template: Template, patches: Sequence[Patch], median: bool) -> Ite
     for patch in patches:
         if len(patches) == 1:
             # With nothing to compare it to, the part's own fine texture stands for how another would differ.
-            smooth = cv2.medianBlur(cv2.convertScaleAbs(template.mean), _GRAIN_WINDOW_PX)
-            others = smooth.reshape(template.mean.shape).astype(np.float32)
+            others = smoothed(template)
         elif median:
             others = template.mean
         else:
             others = template.mean - template.difference(patch).plain / np.float32(len(patches) - 1)
-        difference = replace(template, mean=others).difference(patch)
+        difference = replace(template, mean=others, flexible=template.flexible and len(patches) > 1).difference(patch)
         yield responses(difference.excess), difference.shade
 
 
