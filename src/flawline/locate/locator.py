@@ -146,7 +146,7 @@ class Locator:
         """The level on which the turns of a nearly symmetric part are told apart."""
         return max(self.top - 3, 0)
 
-    def _scaled(self, scale: float) -> Self:
+    def _scaled(self, scale: float) -> Locator:
         """Return the locator of a part that is `scale` times as large."""
         if scale == 1:
             return self
@@ -158,7 +158,7 @@ class Locator:
             distinguishing_edges=scaled_edges(self.distinguishing_edges, scale),
         )
 
-    def _trials(self) -> dict[float, Self]:
+    def _trials(self) -> dict[float, Locator]:
         return {scale: self._scaled(scale) for scale in trial_scales(self.scale_range)}
 
     def locate(self, levels: list[Image], min_score: float = LEAST_SCORE) -> list[Pose]:

@@ -30,7 +30,7 @@ class Leftover(NamedTuple):
     """How much there is, in parts."""
     hull: Polygons
     """Around all larger pieces, so that no limit on size tolerates a shattered part."""
-    count: int
+    pieces: int
     """How many those pieces are."""
 
 
