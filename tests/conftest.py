@@ -3,7 +3,9 @@ import os
 import shutil
 import socket
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -58,6 +60,29 @@ def detector_file(ceramic, tmp_path_factory):
     path = tmp_path_factory.mktemp("detector") / "ceramic.flaw"
     flawline.train(ceramic[0], weights="random", steps=400, preset=Preset(crop=128, batch=12, scales=(1.0,))).save(path)
     return path
+
+
+@pytest.fixture(scope="session")
+def narrow_backbones():
+    """A context in which `weights="random"` gives a foundation model of a twelfth of the width, on few patches."""
+
+    @contextmanager
+    def narrowed():
+        import timm
+
+        from flawline.models.appearance.training.teach import Resolution
+        from flawline.nn.foundation import DINOV2
+
+        create = timm.create_model
+
+        def create_narrow(name, **options):
+            return create(name, **options, **({"embed_dim": 32, "num_heads": 1} if name == DINOV2 else {}))
+
+        few_patches = mock.patch("flawline.models.teaching.choice.RESOLUTIONS", [Resolution(220, 1)])
+        with mock.patch.object(timm, "create_model", create_narrow), few_patches:
+            yield
+
+    return narrowed
 
 
 def draw_plates(*poses, holes=HOLES, scale=1.0, mirror=False, size=(640, 480), edit=None, gain=1.0, seed=0):

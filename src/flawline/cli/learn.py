@@ -11,6 +11,7 @@ from flawline.cli import options
 from flawline.cli.terminal import progress_shown, say
 from flawline.core.progress import SILENT
 
+MaxMs = Annotated[float | None, Option(metavar="N", description="The most milliseconds that an inspection may take.")]
 Rate = Annotated[float | None, Option(metavar="RATE", description="Set the threshold for this rate, such as 0.02.")]
 
 
@@ -75,9 +76,18 @@ def train(
 def teach(
     good: Annotated[list[str], Argument(metavar="GOOD...", description="Images of good parts: files or folders.")],
     output: options.Output,
-    roi: Annotated[str | None, Option(metavar="X,Y,W,H", description="Where the part lies in the first image.")] = None,
+    roi: Annotated[
+        str | None,
+        Option(
+            metavar="X,Y,W,H",
+            description="What to inspect in the first image; or circle:X,Y,R, ring:X,Y,R1,R2 or polygon:X,Y,...",
+        ),
+    ] = None,
     mask: Annotated[
         Path | None, Option(metavar="IMAGE", description="The same as a picture, white on the part.")
+    ] = None,
+    locate: Annotated[
+        str | None, Option(metavar="X,Y,W,H", description="What to find the part by, in any form of --roi.")
     ] = None,
     method: Annotated[str, Option(metavar="auto|aligned|contour|appearance", description="How to compare.")] = "auto",
     bad: Annotated[
@@ -95,8 +105,16 @@ def teach(
     allow_strays: Annotated[
         bool, Option("--allow-strays", description="Let unknown objects lie beside the parts.")
     ] = False,
+    max_angle: Annotated[
+        float | None, Option(metavar="DEGREES", description="Reject a part that is turned further, either way.")
+    ] = None,
+    max_scale: Annotated[
+        float | None, Option(metavar="SHARE", description="How much nearer or farther a part may be, such as 0.05.")
+    ] = None,
+    max_ms: MaxMs = None,
+    report: options.Report = None,
 ) -> None:
-    """Learn a part from good images alone."""
+    """Learn a part from good images alone, and test the model on planted defects."""
     from flawline.modelfile.archive import check_replaceable
     from flawline.models import teach as teaching
 
@@ -105,7 +123,8 @@ def teach(
         model = teaching.teach(
             good,
             method=method,
-            roi=None if roi is None else teaching.parse_roi(roi),
+            roi=roi,
+            locate=locate,
             mask=mask,
             bad=bad or (),
             weights=weights,
@@ -116,6 +135,10 @@ def teach(
             min_size=min_size,
             parts=parts,
             allow_strays=allow_strays,
+            max_angle=max_angle,
+            max_scale=max_scale,
+            max_ms=max_ms,
+            report=report,
             progress=progress,
         )
     model.save(output)

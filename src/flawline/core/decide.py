@@ -49,7 +49,7 @@ def decide(
         for index, part in enumerate(parts)
     )
     return Inspection(
-        verdict=_verdict(faults, rejected=bool(rejections), whole=not cut),
+        verdict=_verdict(faults, rejected=bool(rejects.any() or rejections), whole=not cut),
         score=score,
         reasons=(*faults, *rejections, *cut),
         defects=found[rejects],

@@ -19,8 +19,13 @@ class TeachingImage(NamedTuple):
     working: Callable[[], Image]
 
 
-def spread_over(shots: Sequence[TeachingImage], most: int) -> list[TeachingImage]:
-    return [shots[index] for index in np.unique(np.linspace(0, len(shots) - 1, most).astype(int))]
+def spread_over[Item](items: Sequence[Item], most: int) -> list[Item]:
+    """Return up to `most` items at even steps, from the first to the last.
+
+    >>> spread_over("abcdefg", 3)
+    ['a', 'd', 'g']
+    """
+    return [items[index] for index in np.unique(np.linspace(0, len(items) - 1, most).astype(int))]
 
 
 class TeachOptions(Settings):
@@ -35,9 +40,12 @@ class TeachOptions(Settings):
     """Degrees either way by which a part may be turned against the first image."""
     max_scale: float | None = Field(None, ge=0, le=0.25)
     """The share by which a part may appear larger or smaller, as when it is nearer or farther."""
+    max_ms: float | None = Field(None, gt=0)
+    """The most milliseconds that one inspection may take on this machine."""
 
     @classmethod
     def checked(cls, **values: Any) -> Self:
+        """Return the options. Raise FlawlineError for one that is out of its range."""
         try:
             return cls(**values)
         except ValidationError as error:
@@ -45,4 +53,5 @@ class TeachOptions(Settings):
 
     @property
     def pixels(self) -> int | None:
+        """The tolerance in whole pixels."""
         return None if self.tolerance is None else math.ceil(self.tolerance)

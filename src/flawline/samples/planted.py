@@ -41,7 +41,7 @@ class PlantedDefect(NamedTuple):
     @property
     def box(self) -> tuple[float, float, float, float]:
         """A box that holds all of it."""
-        reach = self.size * (_SCRATCH_LENGTH if self.kind == "scratch" else 1.4) / 2 + 1
+        reach = self.size * {"scratch": _SCRATCH_LENGTH, "moved material": 2}.get(self.kind, 1.4) / 2 + 1
         return self.x - reach, self.y - reach, self.x + reach, self.y + reach
 
 

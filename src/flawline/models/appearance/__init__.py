@@ -1,1 +1,1 @@
-"""The appearance model as it runs: how far each patch lies from the patches of good parts."""
+"""The appearance method: it locates the part if it has a pose, and asks of each place how unlike good parts it is."""

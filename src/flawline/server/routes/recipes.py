@@ -14,7 +14,7 @@ from flawline.core.settings import Settings
 from flawline.core.types import Image
 from flawline.imaging.decode import decode_image
 from flawline.models.golden.model import GoldenModel
-from flawline.models.teach import parse_roi, teach
+from flawline.models.teach import teach
 from flawline.recipes.zones import Zone
 from flawline.server.routes.parts import jpeg_response
 from flawline.station.library import LoadedRecipe
@@ -150,7 +150,7 @@ def recipes_router(line: Line) -> APIRouter:
         try:
             good = _read_images(line, [*images, *results])
             log = MessageLog()
-            model = teach(good, roi=parse_roi(roi) if roi else None, progress=log)
+            model = teach(good, roi=roi or None, progress=log)
             return {"number": line.library.add(model, name), "messages": log.messages}
         finally:
             teaching.release()

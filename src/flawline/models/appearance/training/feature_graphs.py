@@ -1,89 +1,91 @@
-"""The appearance method's backbones, as ONNX graphs from an image to its patches' features."""
+"""The graphs of an appearance model that do not depend on the product."""
 
 from collections.abc import Mapping
-from itertools import accumulate, pairwise
-from typing import Any, override
+from typing import NamedTuple, override
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from flawline.core.types import PathLike
-from flawline.nn.backbone import create_model
+from flawline.models.appearance.levels.patches import BLOCKS, NEIGHBOURS
+from flawline.nn.backbone import Backbone
 from flawline.nn.export import to_onnx
-from flawline.nn.weights import EFFICIENTNET, MOBILENET
+from flawline.nn.foundation import DINOV2, foundation_graph
+from flawline.nn.weights import MOBILENET, backbone_weights
+
+_SURROUNDINGS = 5
+"""Cells along the side of what a cell is seen against."""
 
 
-def _stages(
-    name: str, colours: int, weights: PathLike | None, cuts: tuple[int, ...]
-) -> tuple[nn.ModuleList, str | None]:
-    """Return a backbone in pieces that end after `cuts` of its stages, and the licence of its weights."""
-    torch.manual_seed(0)
-    model = create_model(name, colours, weights)
-    if weights is None:
-        # Random weights pass no signal on until their normalisations have seen some.
-        for layer in model.modules():
-            if isinstance(layer, nn.BatchNorm2d):
-                layer.momentum = 1.0
-        with torch.no_grad():
-            model(functional.interpolate(torch.randn(4, colours, 48, 48), scale_factor=4, mode="bilinear"))
-    first = nn.Sequential(model.conv_stem, model.bn1, *model.blocks[: cuts[0]])
-    stages = nn.ModuleList([first, *(model.blocks[start:stop] for start, stop in pairwise(cuts))])
-    return stages, model.pretrained_cfg["license"] if weights else None
+class FeatureGraphs(NamedTuple):
+    """The graphs by their names in a model file, and the licence of each backbone's weights."""
+
+    graphs: dict[str, bytes]
+    licences: dict[str, str | None]
 
 
-def _outputs(stages: nn.ModuleList, image: Tensor) -> list[Tensor]:
-    return list(accumulate(stages, lambda features, stage: stage(features), initial=image))[1:]
+def feature_graphs(colours: int, weights: PathLike | None) -> FeatureGraphs:
+    """Return the graphs for images of 1 or 3 `colours`. `weights` is the user's folder, `random`, or None for the Hub.
+
+    Raise FlawlineError if weights cannot be had.
+    """
+    fine_weights, foundation_weights = (backbone_weights(name, weights) for name in (MOBILENET, DINOV2))
+    fine = _FineCells(colours, fine_weights)
+    foundation, foundation_licence = foundation_graph(foundation_weights, BLOCKS)
+    graphs = {
+        "fine": to_onnx(fine, {"image": torch.zeros(1, colours, 64, 64)}, {"patches": {0: "rows", 1: "columns"}}),
+        "foundation": foundation,
+        "nearest": _of_any_sizes(
+            _Nearest(), {"features": "nd", "centre": "d", "axes": "dk", "patches": "mk"}, {"distances": "n"}
+        ),
+        "search": _of_any_sizes(
+            _Search(),
+            {
+                "features": "nd",
+                "places": "np",
+                "axes": "dk",
+                "keys": "qm",
+                "values": "md",
+                "whitening": "dd",
+                "slopes": "d",
+            },
+            {"whitened": "nd", "neighbours": "nd", "context": "nk", "expected": "n"},
+        ),
+    }
+    return FeatureGraphs(graphs, {MOBILENET: fine.backbone.licence, DINOV2: foundation_licence})
 
 
-def _around(features: Tensor, side: int) -> Tensor:
-    return functional.avg_pool2d(features, side, 1, side // 2, count_include_pad=False)
+class _FineCells(nn.Module):
+    """The (rows, columns, D) features of each 8x8 cell and its surroundings, from strides 4, 8 and 16."""
 
-
-def _by_cell(*maps: Tensor) -> Tensor:
-    return torch.cat(maps, 1)[0].permute(1, 2, 0)
-
-
-class FineFeatures(nn.Module):
-    def __init__(self, stages: nn.ModuleList) -> None:
+    def __init__(self, colours: int, weights: PathLike | None) -> None:
         super().__init__()
-        self.stages = stages
+        torch.manual_seed(0)
+        self.backbone = Backbone(MOBILENET, colours, False, weights)
+        if weights is None:
+            # Random weights pass no signal on until their normalisations have seen some.
+            for layer in self.backbone.modules():
+                if isinstance(layer, nn.BatchNorm2d):
+                    layer.momentum = 1.0
+            with torch.no_grad():
+                self.backbone(functional.interpolate(torch.randn(4, colours, 48, 48), scale_factor=4, mode="bilinear"))
 
     @override
     def forward(self, image: Tensor) -> Tensor:
-        """Return (rows, columns, D) features of each cell and its surroundings, from strides 4, 8 and 16."""
-        four, eight, sixteen = _outputs(self.stages, image)
-        mean, wide = functional.avg_pool2d(four, 2), functional.interpolate(sixteen, scale_factor=2.0, mode="bilinear")
-        return _by_cell(functional.max_pool2d(four, 2), mean, eight, wide, _around(mean, 5), _around(eight, 5))
+        four, eight, sixteen = self.backbone(image).values()
+        peak, mean = functional.max_pool2d(four, 2), functional.avg_pool2d(four, 2)
+        wide = functional.interpolate(sixteen, scale_factor=2.0, mode="bilinear")
+        return torch.cat([peak, mean, eight, wide, _around(mean), _around(eight)], 1)[0].permute(1, 2, 0)
 
 
-class CoarseFeatures(nn.Module):
-    def __init__(self, small: nn.ModuleList, deep: nn.ModuleList) -> None:
-        super().__init__()
-        self.small, self.deep = small, deep
-
-    @override
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        """Return both backbones' features at stride 16, and the deep one's at 32."""
-        late, (deep, deepest) = _outputs(self.small, image)[-1], _outputs(self.deep, image)
-        return _by_cell(_around(late, 3), _around(deep, 3)), _by_cell(_around(deepest, 3))
+def _around(features: Tensor) -> Tensor:
+    return functional.avg_pool2d(features, _SURROUNDINGS, 1, _SURROUNDINGS // 2, count_include_pad=False)
 
 
-def feature_graphs(colours: int, weights: Mapping[str, PathLike | None]) -> tuple[dict[str, bytes], dict[str, Any]]:
-    """Return the graphs that `FeatureExtractor` needs, and the licences of the backbones' `weights`."""
-    small, small_licence = _stages(MOBILENET, colours, weights[MOBILENET], (1, 2, 3))
-    deep, deep_licence = _stages(EFFICIENTNET, colours, weights[EFFICIENTNET], (5, 7))
-    inputs = {"image": torch.zeros(1, colours, 64, 64)}
-    axes = {name: {0: f"{name}_rows", 1: f"{name}_columns"} for name in ("patches", "deepest")}
-    graphs = {
-        "fine": to_onnx(FineFeatures(small), inputs, {"patches": axes["patches"]}),
-        "coarse": to_onnx(CoarseFeatures(small, deep), inputs, axes),
-        "nearest": _nearest_graph(),
-    }
-    return graphs, {MOBILENET: small_licence, EFFICIENTNET: deep_licence}
+class _Nearest(nn.Module):
+    """From features and a `MemoryBank` to their distances."""
 
-
-class Nearest(nn.Module):
     @override
     def forward(self, features: Tensor, centre: Tensor, axes: Tensor, patches: Tensor) -> Tensor:
         points = (features - centre) @ axes
@@ -91,10 +93,30 @@ class Nearest(nn.Module):
         return (points.square().sum(1) - 2 * closeness).clamp(min=0).sqrt()
 
 
-def _nearest_graph() -> bytes:
-    """Return the graph from patches' features and a `Memory` to their distances."""
-    shapes = {"features": (2, 3), "centre": (3,), "axes": (3, 4), "patches": (5, 4)}
-    axes = {name: {axis: f"size{size}" for axis, size in enumerate(shape)} for name, shape in shapes.items()}
-    return to_onnx(
-        Nearest(), {name: torch.zeros(shape) for name, shape in shapes.items()}, {"distances": {0: "size2"}}, axes
+class _Search(nn.Module):
+    """From patches and a `PatchMemory` to their `Residuals`."""
+
+    @override
+    def forward(
+        self,
+        features: Tensor,
+        places: Tensor,
+        axes: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        whitening: Tensor,
+        slopes: Tensor,
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        queries = torch.cat([features @ axes, places, torch.ones_like(places[:, :1])], 1)
+        neighbours = values[(queries @ keys).topk(NEIGHBOURS, sorted=False).indices].mean(1)
+        return (features - neighbours) @ whitening, neighbours, neighbours @ axes, neighbours @ slopes
+
+
+def _of_any_sizes(network: nn.Module, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> bytes:
+    """Return the graph of a network without weights, whose inputs and outputs have a letter for each axis."""
+    example_sizes = {"n": 6, "d": 5, "k": 4, "m": 8, "p": 2, "q": 7}
+    examples = {name: torch.zeros([example_sizes[letter] for letter in axes]) for name, axes in inputs.items()}
+    input_axes, output_axes = (
+        {name: dict(enumerate(axes)) for name, axes in named.items()} for named in (inputs, outputs)
     )
+    return to_onnx(network, examples, output_axes, input_axes)

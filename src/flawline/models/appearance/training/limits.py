@@ -1,68 +1,79 @@
-"""The appearance method's limits, from the (N, levels) peaks of good images that were left out."""
+"""The appearance method's limits, from the maps of good views that were left out, and of synthetic defects."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from flawline.core.progress import Progress
 from flawline.core.types import Array
-from flawline.evaluation.outliers import limit_of, odd_one
-from flawline.models.appearance.evidence import Limits
-from flawline.models.appearance.features import COARSE, KINDS
+from flawline.evaluation.outliers import odd_one
+from flawline.models.appearance.fusion import BASE, Limits
+from flawline.models.appearance.levels.maps import KINDS, PATCH
 
 LEAST_PARTS = 3
-_FALSE_REJECTS = 0.03
-_MANY_PARTS = 40
-_FEW_FALSE_REJECTS = 0.1
-"""A part left out of a few looks much stranger to the rest than a new one will to all, so this overstates the rate."""
-_LEAST_LIMIT = 5.5
+FALSE_REJECT_RATES = np.array([0.04, 0.03, 0.02])
+"""The rates that the limit may be set for. A lower one is taken only if it costs next to no synthetic defects."""
+_LEFT_OUT_EXCESS = 0.35
+"""Spreads. A part left out is judged by one network and a smaller memory, and scores this much higher than a new part
+will. On six development sets it was 0.2 to 1.2."""
+_LEAST_LIMIT = BASE + 1.25
 """A few parts that happen to be very alike do not bring the limit nearer than this."""
+_ODD = 2.5
+"""A view with this many times the usual strength is unlike the others."""
+_MANY_VIEWS = 40
 
 
-def _units(peaks: Array, share: float) -> Limits:
-    """Return limits of one, with each level's spread reaching from its median to this quantile.
+def units_of(maps: Sequence[Sequence[Array]], share: float = 0.9) -> Limits:
+    """Return a limit of one, with each level's spread reaching from its median peak to this quantile.
 
-    A critic meets surprises in new good parts until it has seen many. Coarse distances count for more where good
-    patches lie near remembered ones, as on an object, than on a random surface.
+    A few views that happen to be alike say little about the spread, and a discriminator meets surprises in new good
+    parts until it has seen many. So each spread has a floor, in logits or in log distance.
     """
+    peaks = np.array([[values.max() for values in levels] for levels in maps], float)
     usual, high = np.quantile(peaks, (0.5, share), axis=0)
-    spreads = np.maximum(high - usual, [*[1 + 25 / len(peaks)] * KINDS, 0.1, 0.2])
-    spreads[COARSE] *= np.clip(np.exp(usual[COARSE]), 0.7, 1.6)
-    return Limits(usual=tuple(usual.tolist()), spreads=tuple(spreads.tolist()))
+    floors = [*[1 + 10 / len(maps)] * KINDS, 1 + 5 / len(maps), 0.1, 0.2]
+    return Limits(usual=tuple(usual.tolist()), spreads=tuple(np.maximum(high - usual, floors).tolist()))
 
 
-def odd_ones(peaks: Array) -> list[int]:
-    worst = _units(peaks, 0.9 if len(peaks) >= _MANY_PARTS else 0.7).strengths(peaks)
-    left, odd = np.arange(len(worst)), list[int]()
-    while (
-        len(odd) < 2 + len(worst) // 50
-        and len(left) > LEAST_PARTS
-        and (found := odd_one(worst[left], 0, 2.5)) is not None
-    ):
-        odd.append(int(left[found]))
-        left = np.delete(left, found)
+def strengths_of(limits: Limits, maps: Sequence[Sequence[Array]]) -> Array:
+    """Return each view's peak strength."""
+    return np.array([limits.strength_map(levels).max() for levels in maps], float)
+
+
+def odd_ones(maps: Sequence[Sequence[Array]]) -> list[int]:
+    """Return the few views that stand far out from the others, and may be of bad parts."""
+    strengths = strengths_of(units_of(maps, 0.9 if len(maps) >= _MANY_VIEWS else 0.7), maps)
+    remaining, odd = np.arange(len(maps)), list[int]()
+    while len(odd) < 2 + len(maps) // 50 and len(remaining) > LEAST_PARTS:
+        if (worst := odd_one(strengths[remaining], 0, _ODD)) is None:
+            break
+        odd.append(int(remaining[worst]))
+        remaining = np.delete(remaining, worst)
     return odd
 
 
-def limits_for(peaks: Array, parts: int) -> Limits:
-    """Return limits that few good images exceed."""
-    units = _units(peaks, 0.9)
-    worst = units.strengths(peaks)
-    if parts >= _MANY_PARTS:
-        return units.model_copy(update={"limit": 1.01 * float(np.quantile(worst, 1 - _FALSE_REJECTS, method="higher"))})
-    return units.model_copy(update={"limit": max(limit_of(worst, _FEW_FALSE_REJECTS), _LEAST_LIMIT)})
+def gumbel_limits(peaks: Array, rates: Array) -> Array:
+    """Return the peaks that these shares of good parts would exceed.
+
+    A peak is the largest of many small differences, so peaks follow Gumbel's law. It is fitted by L-moments (Hosking,
+    1990), which one stray part moves far less than it would the standard deviation.
+
+    >>> gumbel_limits(np.random.default_rng(0).gumbel(3, 1, 100_000), np.array([0.01])).round(1).tolist()
+    [7.6]
+    """
+    ranked = np.sort(peaks)
+    scale = np.mean(np.linspace(-1, 1, len(ranked)) * ranked) / np.log(2)
+    return ranked.mean() - scale * (np.euler_gamma + np.log(-np.log1p(-rates)))
 
 
-def lowering(good: Array, bad: Array, progress: Progress) -> float:
-    """Return the factor that makes the limit reject every known bad part, with as much room as the good ones leave."""
-    factor = min(
-        1.0,
-        max(
-            (good.max() + bad.min()) / 2 if good.max() < bad.min() else 0,
-            0.97 * bad.min() * (good.max() >= bad.min()),
-            1e-3,
-        ),
-    )
-    caught = f"{(bad >= 1).sum()} of the {len(bad)} known bad parts exceed the good parts' limit"
-    progress.say(
-        f"{caught}." if factor == 1 else f"{caught}; it is lowered by {1 - factor:.0%} to reject them all with room."
-    )
-    return float(factor)
+def learn_limits(maps: Sequence[Sequence[Array]], synthetic: Array) -> tuple[Limits, float]:
+    """Return the limits, and the rate of false rejects that they are set for.
+
+    `synthetic` holds the patch level's peak on each synthetic defect. The limit makes the fewest mistakes in all.
+    """
+    units = units_of(maps)
+    expected = strengths_of(units, maps) - _LEFT_OUT_EXCESS
+    limits = np.maximum(gumbel_limits(expected, FALSE_REJECT_RATES), _LEAST_LIMIT)
+    defects = BASE + (synthetic - units.usual[PATCH]) / units.spreads[PATCH]
+    escapes = (defects[:, None] < limits).mean(0)
+    best = int(np.argmin(FALSE_REJECT_RATES + escapes))
+    return units.model_copy(update={"limit": float(limits[best])}), float(FALSE_REJECT_RATES[best])

@@ -1,160 +1,253 @@
-"""Teaching what good surfaces look like."""
+"""Teaching what good parts and surfaces look like."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from copy import replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
+import cv2
 import numpy as np
 
+from flawline.core.defects import score_of
+from flawline.core.errors import FlawlineError
 from flawline.core.extras import require_extra
+from flawline.core.parallel import map_in_order
 from flawline.core.progress import Progress
-from flawline.core.types import Array, Image, PathLike
+from flawline.core.rules import Rules
+from flawline.core.types import Array
 from flawline.datasets.copies import alike_by_look, alike_by_name, join
-from flawline.imaging.frames import FrameLimits, usual_sharpness
-from flawline.imaging.light import GreyMap, exposure
+from flawline.imaging.frames import FrameLimits, FrameStats, frame_stats, usual_sharpness
+from flawline.locate.correlation import Match
 from flawline.modelfile.archive import provenance
-from flawline.modelfile.runtime import open_graph
-from flawline.models.appearance.evidence import NOTHING, Knowledge
-from flawline.models.appearance.features import LEVELS, WHOLE, FeatureExtractor
-from flawline.models.appearance.memory import Memory, greedy_coreset
-from flawline.models.appearance.model import AppearanceModel, AppearanceSettings
-from flawline.models.appearance.training.limits import LEAST_PARTS, limits_for, lowering, odd_ones
-from flawline.models.appearance.training.sampling import Gleaned, for_each, glean
-from flawline.models.options import TeachingImage, TeachOptions
-from flawline.nn.weights import EFFICIENTNET, MOBILENET, backbone_weights
+from flawline.models.appearance.fusion import Limits
+from flawline.models.appearance.levels.fine import FineFeatures
+from flawline.models.appearance.levels.maps import KINDS, UNWATCHED
+from flawline.models.appearance.levels.patches import PatchLevel
+from flawline.models.appearance.levels.pixels import grid_size
+from flawline.models.appearance.model import AppearanceModel, AppearanceSettings, Levels
+from flawline.models.appearance.training.finder import is_round, learn_finder
+from flawline.models.appearance.training.limits import LEAST_PARTS, learn_limits, odd_ones, strengths_of
+from flawline.models.appearance.training.memories import LEFT_OUT_GROUPS
+from flawline.models.appearance.training.sampling import Sampler, TeachingView, ViewSample, for_each_view
+from flawline.models.appearance.views import FixedWindow, PartFinder, View
+from flawline.models.foundation import FoundationFeatures
+from flawline.models.options import TeachingImage, spread_over
+from flawline.models.teaching.candidate import Candidate, Lesson, left_out_count
 
-_REMEMBERED = 1500
-_FIRST_BACKBONE = 96
-"""How many of a coarse patch's features are the small backbone's."""
-_WHOLE_FOLDS = 20
-_LEAST_STEPS, _MOST_STEPS = 300, 700
+if TYPE_CHECKING:
+    from flawline.models.appearance.training.levels import LearnedLevels
+
+MOST_VIEWS = 400
+"""More add little, and take minutes."""
 _SMALLEST_SEEN = 4
-"""A defect needs about this many working pixels across."""
-_NO_PEAKS = (NOTHING,) * LEVELS
+"""A defect needs about this many pixels across at the fine level's zoom."""
+_NUDGE = 4.0
+"""Degrees by which copies of a view are turned."""
+_NO_PEAKS = (UNWATCHED,) * KINDS
+_LEVELS_OVER_BACKBONES = 1.15
+"""About how much longer a whole inspection takes than its locator and backbones."""
+_STRAY_ROOM = 2.0
+"""Times what lay beside the taught parts."""
 
 
-def _coarse_memory(features: Array) -> tuple[Memory, Array]:
-    """Return a memory of patches, and which were chosen. The two backbones count equally.
+class Resolution(NamedTuple):
+    """How closely a model looks."""
 
-    Whitening each feature would fit the few taught images too closely.
-    """
-    variances = [np.full(own.shape[1], own.var(0).sum() + 1e-12) for own in np.hsplit(features, [_FIRST_BACKBONE])]
-    memory = Memory(features.mean(0), np.diag(np.concatenate(variances) ** -0.5).astype(np.float32), features)
-    chosen = greedy_coreset(points := memory.project(features), _REMEMBERED)
-    return replace(memory, patches=points[chosen]), chosen
+    patches: int
+    fine_zoom: float
 
 
-def _whole_memory(features: Array) -> Memory:
-    """Return a memory whose distance is Mahalanobis's from the images' mean (Rippel et al., 2020)."""
-    centre, spread = features.mean(0), features.std(0)
-    spread = spread + 0.1 * spread.mean() + 1e-9
-    scaled = (features - centre) / spread
-    factor = np.linalg.cholesky(scaled.T @ scaled / len(features) + 0.1 * np.eye(len(centre)))
-    return Memory(
-        centre, (np.linalg.inv(factor).T / spread[:, None]).astype(np.float32), np.zeros((1, len(centre)), np.float32)
-    )
+RESOLUTIONS = Resolution(640, 1), Resolution(400, 1), Resolution(220, 1), Resolution(110, 0.5), Resolution(50, 0.25)
+"""From the most accurate to the fastest. More patches than the first found no more defects on development data."""
 
 
-def _critic(gleaned: Sequence[Gleaned], folds: Array) -> tuple[bytes, Memory]:
-    """Return the critic's graph, and an empty memory in the units of its features."""
-    from flawline.models.appearance.training.discriminator import Examples, learn_critic
+class _Scene(NamedTuple):
+    """What one teaching image shows."""
 
-    good = np.concatenate([own.cells for own in gleaned])
-    some = good[:: max(1, len(good) // 20_000)].astype(np.float32)
-    centre, spread = some.mean(0), some.std(0) + np.float32(0.1 * some.std(0).mean() + 1e-6)
-    kinds, contrasts, bad = map(np.array, zip(*(one for own in gleaned for one in own.defects), strict=True))
-    good_folds = folds.repeat([len(own.cells) for own in gleaned])
-    bad_folds = folds.repeat([len(own.defects) for own in gleaned])
-    steps = int(np.clip(2 * len(gleaned), _LEAST_STEPS, _MOST_STEPS))
-    graph = learn_critic(Examples(good, good_folds, bad, bad_folds, kinds, contrasts), centre, spread, steps)
-    return graph, Memory(centre, np.diag(1 / spread), some[:0])
+    matches: list[Match | None]
+    """None stands for the fixed view."""
+    frame: FrameStats
+    leftover: float
 
 
-def _learn(
-    eyes: FeatureExtractor, shots: Sequence[TeachingImage], gleaned: Sequence[Gleaned], parts: Array, progress: Progress
-) -> tuple[bytes, Knowledge, Array]:
-    """Return the critic, all knowledge, and each image's (N, levels) peaks by what other physical parts taught."""
+class AppearanceTeacher:
+    """Teaches one lesson at any `Resolution`. Raises FlawlineError if the images or the installation forbid it."""
+
+    def __init__(self, lesson: Lesson, finder: PartFinder | None, progress: Progress) -> None:
+        if len(lesson.images) < LEAST_PARTS:
+            raise FlawlineError("appearance", f"needs at least {LEAST_PARTS} images", "Give ten or more good parts")
+        require_extra("train", "the appearance method")
+        from flawline.models.appearance.training.feature_graphs import feature_graphs
+
+        self._lesson, self._progress, self._messages = lesson, progress, list[str]()
+        progress.advance("Loading the backbones", 0)
+        self._graphs, self._licences = feature_graphs(3 if lesson.grey_map.colour else 1, lesson.weights)
+        progress.advance("Finding the part", 0)
+        if finder is None and (lesson.locating is not None or lesson.region is None):
+            finder = learn_finder(lesson.images, lesson.region, lesson.locating, lesson.options)
+        self._finder = finder or FixedWindow(lesson.region)
+        if lesson.options.parts and not finder:
+            raise FlawlineError("--parts", "needs parts that can be located", "Mark one with --locate")
+        self._images = spread_over(lesson.images, MOST_VIEWS)
+        self._scenes = list(map_in_order(self._scene, self._images, ahead=1))
+        self._views = spread_over(list(self._teaching_views()), MOST_VIEWS)
+        if len(self._views) < LEAST_PARTS:
+            raise FlawlineError("appearance", f"needs at least {LEAST_PARTS} whole parts", "Give ten or more")
+
+    def least_ms(self, resolution: Resolution) -> float:
+        """Return about how long an inspection would take on this machine, without teaching."""
+        sampler, working = self._sampler(resolution, None), self._images[self._views[0].image].working()
+        times = []
+        for _ in range(3):
+            start = time.perf_counter()
+            for view in self._finder.views(working):
+                list(sampler.fine.tiles(sampler.fine.resized(view.pixels), view.exposure))
+                sampler.foundation.tokens(sampler.foundation.resized(view.pixels), view.exposure)
+            times.append(time.perf_counter() - start)
+        return 1000 * _LEVELS_OVER_BACKBONES * min(times)
+
+    def teach(self, resolution: Resolution) -> Candidate:
+        """Return the model, with its twin for the self-test."""
+        from flawline.models.appearance.training.levels import LearnedLevels
+
+        sampler, views, messages = self._sampler(resolution, 1), self._views, list(self._messages)
+        samples = for_each_view(sampler.sample, views, "Learning patches", self._progress)
+        for may_leave_out in (True, False):
+            parts = self._physical_parts(views, samples)
+            learned = LearnedLevels(sampler, self._graphs, samples, parts, self._progress)
+            maps, synthetic = self._left_out_evidence(learned, views, samples, parts)
+            if not (odd := odd_ones(maps) if may_leave_out else []):
+                break
+            names = (self._images[views[index].image].name for index in odd)
+            messages += [f"{name} is left out: it is unlike the others, and may be a bad part." for name in names]
+            views = [view for index, view in enumerate(views) if index not in odd]
+            samples = [sample for index, sample in enumerate(samples) if index not in odd]
+        limits, false_rejects = learn_limits(maps, synthetic)
+        limits = limits.sharpened(self._lesson.options.sensitivity or 1)
+        used = sorted({view.image for view in views})
+        model = self._model(sampler, limits, used, *learned.of_all())
+        hidden = _parts_to_leave_out(parts)
+        twin = self._model(sampler, limits, used, *learned.without(hidden))
+        seen = {view.image for view, part in zip(views, parts, strict=True) if part not in hidden}
+        left_out = [self._images[index] for index in used if index not in seen]
+        scores = np.array([score_of(strength) for strength in strengths_of(limits, maps)])
+        messages.append(f"Taught the appearance of {self._description()} from {len(used)} images.")
+        aim = None if self._lesson.options.sensitivity else false_rejects
+        return Candidate("appearance", model, twin, left_out, scores, messages, aim)
+
+    def _scene(self, image: TeachingImage) -> _Scene:
+        working, finder = image.working(), self._finder
+        if isinstance(finder, FixedWindow):
+            if finder.marked is not None and finder.marked.shape != working.shape[:2]:
+                cause = "has another size than the image with the marked region"
+                raise FlawlineError(image.name, cause, "Teach from one camera")
+            return _Scene([None], frame_stats(working), 0)
+        views = finder.views(working)
+        leftover = finder.leftover(working, views)[0] if views and finder.settings.max_stray else 0
+        whole = [view for view in views if finder.part(view, working.shape).whole]
+        return _Scene([view.match for view in whole], frame_stats(working), leftover)
+
+    def _teaching_views(self) -> Iterator[TeachingView]:
+        for number, (image, scene) in enumerate(zip(self._images, self._scenes, strict=True)):
+            if not scene.matches:
+                self._messages.append(f"{image.name} is left out: it does not show the whole part that the others do.")
+            yield from (TeachingView(number, partial(self._view, image, match)) for match in scene.matches)
+
+    def _view(self, image: TeachingImage, match: Match | None) -> View:
+        if match and isinstance(self._finder, PartFinder):
+            return self._finder.view(image.working(), match)
+        return self._finder.views(image.working())[0]
+
+    def _sampler(self, resolution: Resolution, threads: int | None) -> Sampler:
+        finder, options = self._finder, self._lesson.options
+        exposure = finder.settings.exposure if isinstance(finder, PartFinder) else self._lesson.grey_map.exposure
+        zoom = min(resolution.fine_zoom, _SMALLEST_SEEN / (options.min_size or 1))
+        fine = FineFeatures(self._graphs["fine"], zoom, exposure, finder.region, threads)
+        foundation = FoundationFeatures(self._graphs["foundation"], resolution.patches, exposure, threads)
+        # The light on a round part comes from any side, whether or not the part can be turned upright.
+        any_angle = isinstance(finder, PartFinder) and is_round(finder)
+        cells = grid_size(self._views[0].view().pixels.shape)
+        return Sampler(fine, foundation, cells, 180 if any_angle else _NUDGE, len(self._views))
+
+    def _physical_parts(self, views: Sequence[TeachingView], samples: Sequence[ViewSample]) -> Array:
+        """Return a number for each view, which copies and other exposures of one physical part share."""
+        pairs = list(alike_by_name([Path(self._images[view.image].name) for view in views]))
+        # Upright views of different parts look alike too, so only a frame's look can tell of a copy.
+        if isinstance(self._finder, FixedWindow):
+            looks = sorted(alike_by_look(np.array([sample.fingerprint for sample in samples])))
+            pairs += [(first, second) for _, first, second in looks]
+        parts = np.unique(join([str(index) for index in range(len(views))], pairs), return_inverse=True)[1]
+        return parts if parts.max() + 1 >= LEAST_PARTS else np.arange(len(views))
+
+    def _left_out_evidence(
+        self, learned: LearnedLevels, views: Sequence[TeachingView], samples: Sequence[ViewSample], parts: Array
+    ) -> tuple[list[list[Array]], Array]:
+        """Return each view's maps by levels that do not know its part, and their peak on each synthetic defect."""
+        maps: list[list[Array]] = [[] for _ in views]
+        synthetic: list[float] = []
+
+        def leave_out(group: Array) -> None:
+            levels = learned.without(np.unique(parts[group]))[0]
+            assert isinstance(levels.patches, PatchLevel) and levels.pixels
+            for index in group.tolist():
+                view, sample = views[index].view(), samples[index]
+                fine = levels.fine.maps(view.pixels, view.exposure, _NO_PEAKS)
+                maps[index] = [*fine, *levels.patches.maps_of(sample.grids[0]), levels.pixels.map_of(sample.tones)]
+                for grid, defects in sample.painted_grids:
+                    evidence = levels.patches.maps_of(grid)[0][grid.watched]
+                    synthetic.extend(evidence[patches].max() for patches in defects)
+
+        groups = [np.flatnonzero(parts % LEFT_OUT_GROUPS == group) for group in np.unique(parts % LEFT_OUT_GROUPS)]
+        for done, _ in enumerate(map_in_order(leave_out, groups, ahead=1), 1):
+            self._progress.advance("Setting limits", done / len(groups))
+        return maps, np.array(synthetic)
+
+    def _model(
+        self, sampler: Sampler, limits: Limits, used: Sequence[int], levels: Levels, graphs: Mapping[str, bytes]
+    ) -> AppearanceModel:
+        """Return the model of the images `used`, as it opens from its file."""
+        scenes, finder = [self._scenes[index] for index in used], self._finder
+        frames = [scene.frame for scene in scenes]
+        if isinstance(finder, PartFinder) and finder.settings.max_stray:
+            max_stray = max(finder.settings.max_stray, _STRAY_ROOM * max(scene.leftover for scene in scenes))
+            finder = replace(finder, settings=finder.settings.model_copy(update={"max_stray": max_stray}))
+        settings = AppearanceSettings(
+            grey_map=self._lesson.grey_map,
+            sharpness=usual_sharpness(frames),
+            rules=self._rules(scenes),
+            zoom=sampler.fine.zoom,
+            patches=sampler.foundation.patches,
+            finder=finder.settings if isinstance(finder, PartFinder) else None,
+            frame=FrameLimits.learn(frames),
+            limits=limits,
+        )
+        facts = provenance(images=len(used), backbone_licences=self._licences)
+        return AppearanceModel.from_file(AppearanceModel(settings, finder, levels, graphs, facts).contents())
+
+    def _rules(self, scenes: Sequence[_Scene]) -> Rules:
+        """If every image shows as many parts, one more is a doubled part and one fewer a missing one."""
+        if isinstance(self._finder, FixedWindow):
+            return Rules()
+        counts = {len(scene.matches) for scene in scenes}
+        if self._lesson.options.parts or len(counts) > 1:
+            return Rules(min_parts=self._lesson.options.parts or 1)
+        return Rules(min_parts=min(counts), max_parts=max(counts))
+
+    def _description(self) -> str:
+        finder = self._finder
+        if isinstance(finder, FixedWindow):
+            return "the whole frame" if finder.marked is None else "the marked region, which is fixed in the frame,"
+        _, _, width, height = cv2.boundingRect(finder.body.view(np.uint8))
+        angle = min(finder.settings.max_angle or 180, finder.locator.max_angle)
+        turned = "at any angle" if angle >= 180 or is_round(finder) else f"turned by up to {angle:g} degrees"
+        return f"a part of {width}x{height} px, which is located {turned},"
+
+
+def _parts_to_leave_out(parts: Array) -> Array:
+    """Return a few physical parts of one fold, spread over all."""
     from flawline.models.appearance.training.discriminator import FOLDS
 
-    parts = np.unique(parts, return_inverse=True)[1]
-    progress.advance("Learning made-up defects", 0)
-    critic, excused = _critic(gleaned, parts % FOLDS)
-    coarse, chosen = _coarse_memory(np.concatenate([own.coarse for own in gleaned]))
-    owners = np.repeat(parts, [len(own.coarse) for own in gleaned])[chosen]
-    wholes = np.concatenate([own.whole for own in gleaned])
-    knowledge = Knowledge(eyes, open_graph(critic, 1), coarse, _whole_memory(wholes), excused)
-
-    def left_out(number: int, working: Image) -> list[float]:
-        fitted, light, fold = eyes.fitted(working), gleaned[number].frame.exposure, parts[number] % FOLDS
-        maps = knowledge.fine_maps(fitted, eyes.fine(fitted, light), _NO_PEAKS, slice(fold, fold + 1))
-        others = replace(knowledge, coarse=replace(coarse, patches=coarse.patches[_others(owners, parts[number])]))
-        return [*map(np.max, maps), others.coarse_map(eyes.coarse(fitted, light)[0]).max(), 0]
-
-    peaks = np.array(list(for_each(left_out, eyes, shots, "Setting limits", progress)))
-    looks = len(gleaned[0].whole)
-    for fold in np.unique(folds := parts % _WHOLE_FOLDS):
-        others = replace(knowledge, whole=_whole_memory(wholes[_others(folds.repeat(looks), fold)]))
-        peaks[folds == fold, WHOLE] = others.whole_map(wholes[::looks][folds == fold])
-    return critic, knowledge, peaks
-
-
-def _physical_parts(shots: Sequence[TeachingImage], gleaned: Sequence[Gleaned]) -> Array:
-    looks = sorted(alike_by_look(np.array([own.fingerprint for own in gleaned])))
-    copies = [*alike_by_name([Path(shot.name) for shot in shots]), *(pair[1:] for pair in looks)]
-    parts = np.unique(join([str(index) for index in range(len(shots))], copies), return_inverse=True)[1]
-    return parts if parts.max() + 1 >= LEAST_PARTS else np.arange(len(shots))
-
-
-def teach_appearance(
-    shots: Sequence[TeachingImage],
-    bad: Sequence[TeachingImage],
-    region: Array | None,
-    grey_map: GreyMap,
-    weights: PathLike | None,
-    options: TeachOptions,
-    progress: Progress,
-) -> AppearanceModel:
-    require_extra("train", "the appearance method")
-    from flawline.models.appearance.training.feature_graphs import feature_graphs
-
-    files = {name: backbone_weights(name, weights) for name in (MOBILENET, EFFICIENTNET)}
-    graphs, licences = feature_graphs(3 if grey_map.colour else 1, files)
-    eyes = FeatureExtractor(graphs, min(1.0, _SMALLEST_SEEN / (options.min_size or 1)), grey_map.exposure, region, 1)
-    gleaned = glean(eyes, shots, progress)
-    parts, kept = _physical_parts(shots, gleaned), np.arange(len(shots))
-    for attempt in range(2):
-        taken = [shots[index] for index in kept.tolist()], [gleaned[index] for index in kept.tolist()]
-        graphs["critic"], knowledge, peaks = _learn(eyes, *taken, parts[kept], progress)
-        if attempt or not (odd := odd_ones(peaks)):
-            break
-        for index in kept[odd]:
-            progress.say(f"{shots[index].name} is left out: it is unlike the others, and may be a bad part.")
-        kept = np.delete(kept, odd)
-    limits = limits_for(peaks, len(set(parts[kept]))).sharpened(options.sensitivity or 1)
-    if bad:
-
-        def peaks_of(_: int, working: Image) -> list[float]:
-            return [own.max() for own in knowledge.maps(working, exposure(working), limits.usual)]
-
-        known = limits.strengths(np.array(list(for_each(peaks_of, eyes, bad, "Checking", progress))))
-        factor = lowering(limits.strengths(peaks), known, progress)
-        limits = limits.model_copy(update={"limit": limits.limit * factor})
-    rejected = int((limits.strengths(peaks) >= 1).sum())
-    progress.say(
-        f"Taught the appearance of {len(kept)} images. Each left out in turn, {rejected} of them would be rejected."
-    )
-    frames = [gleaned[index].frame for index in kept.tolist()]
-    settings = AppearanceSettings(
-        grey_map=grey_map,
-        sharpness=usual_sharpness(frames),
-        zoom=eyes.zoom,
-        frame=FrameLimits.learn(frames),
-        limits=limits,
-    )
-    eyes = FeatureExtractor(graphs, eyes.zoom, grey_map.exposure, region, None)
-    knowledge = replace(knowledge, eyes=eyes, critic=open_graph(graphs["critic"], eyes.threads))
-    return AppearanceModel(settings, knowledge, provenance(images=len(kept), backbone_licences=licences))
-
-
-def _others(owners: Array, part: int) -> Array | slice:
-    return owners != part if (owners != part).any() else slice(None)
+    distinct = np.unique(parts)
+    return np.array(spread_over(distinct[distinct % FOLDS == 1].tolist(), left_out_count(len(distinct))))

@@ -61,9 +61,7 @@ def calibrate(
         progress.say(f"  escapes {validation.escapes}\n  false rejects {validation.false_rejects}")
         facts = facts | {"validation": validation.to_dict()}
     else:
-        progress.say(
-            f"No defective part could be held out, so the threshold of {rules.min_score:.2f} is untested."
-        )
+        progress.say(f"No defective part could be held out, so the threshold of {rules.min_score:.2f} is untested.")
     known = np.array(signatures, np.float32)
     limits = {"rules": rules, "likeness_limit": likeness_limit(known, np.array(groups))}
     return Detector(loader.settings.model_copy(update=limits), graph, {**arrays, "signatures": known}, facts)

@@ -12,7 +12,7 @@ from flawline.core.rules import Limit, Rules
 from flawline.imaging.decode import read_image, write_image
 from flawline.samples.metal import HOLES
 
-STORED = Path(__file__).parents[1] / "fixtures/format1"
+STORED = Path(__file__).parents[2] / "fixtures/format1"
 
 
 def stained(image, depth):
