@@ -24,6 +24,7 @@ class Pose:
         x, y: The pixel on which the centre of the taught image or ROI lands.
         angle: Its turn in degrees, counter-clockwise on screen.
         score: How well the part matches there, from 0 to 1.
+        scale: How many times as large as the taught part it appears. It is 1 unless the model has a range of sizes.
 
     >>> pose = Pose(x=320.4, y=241.0, angle=-12.4, score=0.93)
     >>> pose.x, pose.angle
@@ -34,6 +35,7 @@ class Pose:
     y: float
     angle: float
     score: float
+    scale: float = field(default=1.0, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)

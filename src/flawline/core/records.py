@@ -29,7 +29,7 @@ def to_record(result: Inspection) -> dict[str, Any]:
         "zones": found.zones.tolist(),
         "counts": found.counts.tolist(),
         "parts": [
-            {name: getattr(part, name) for name in ("x", "y", "angle", "score", "whole", "variant")}
+            {name: getattr(part, name) for name in ("x", "y", "angle", "score", "scale", "whole", "variant")}
             for part in result.parts
         ],
         "readings": [asdict(reading) for reading in result.readings],

@@ -19,10 +19,8 @@ from flawline.core.types import Array, Image
 from flawline.locate import kernels
 from flawline.locate.scale import (
     AS_TAUGHT,
-    ScaledPose,
     ScaleRange,
     refine_with_scale,
-    scale_of,
     scaled_edges,
     trial_scales,
 )
@@ -71,7 +69,7 @@ def pose_matrix(pose: Pose, anchor: Array) -> Array:
     >>> (pose_matrix(Pose(100, 50, angle=90, score=1), np.array([10, 10])) @ (15, 10, 1)).round().tolist()
     [100.0, 45.0]
     """
-    matrix = cv2.getRotationMatrix2D((float(anchor[0]), float(anchor[1])), pose.angle, scale_of(pose))
+    matrix = cv2.getRotationMatrix2D((float(anchor[0]), float(anchor[1])), pose.angle, pose.scale)
     matrix[:, 2] += (pose.x - anchor[0], pose.y - anchor[1])
     return matrix
 
@@ -96,7 +94,7 @@ class Locator:
     distinguishing_edges: Array
     """The edges that tell those apart, on the level `symmetry_level`."""
     scale_range: ScaleRange = AS_TAUGHT
-    """The sizes in which the part is sought. With any other than the default, poses are `ScaledPose`s."""
+    """The sizes in which the part is sought."""
 
     def arrays(self) -> dict[str, Array]:
         """Return the arrays that a model file stores, by name."""
@@ -228,14 +226,12 @@ class Locator:
         x, y, turn, _ = placement.tolist()
         dx, dy = turned(scale * self.anchor, turn).tolist()
         angle = 180 - (180 + math.degrees(turn)) % 360
-        if self.scale_range == AS_TAUGHT:
-            return Pose(x + dx, y + dy, angle, score)
-        return ScaledPose(x + dx, y + dy, angle, score, scale)
+        return Pose(x + dx, y + dy, angle, score, scale=scale)
 
     def placement(self, pose: Pose) -> Array:
         """Return a pose as a placement on level 0."""
         turn = -math.radians(pose.angle)
-        return np.array([*((pose.x, pose.y) - turned(scale_of(pose) * self.anchor, turn)), turn, pose.score])
+        return np.array([*((pose.x, pose.y) - turned(pose.scale * self.anchor, turn)), turn, pose.score])
 
     def descend(
         self, levels: list[Image], placement: Array, start: int, stop: int = 0, stiffness: float = _TURN_STIFFNESS
@@ -281,11 +277,11 @@ class Locator:
 
     def fit(self, levels: list[Image], pose: Pose) -> float:
         """Return the share of a found part's edges that lie in their places at full resolution."""
-        edges = scaled_edges(self.edges[0], scale_of(pose))
+        edges = scaled_edges(self.edges[0], pose.scale)
         return float(kernels.agreement(kernels.probe(levels[0], edges, self.placement(pose), 2)).mean())
 
     def edge_gain(self, levels: list[Image], pose: Pose, level: int) -> float:
         """Return how strong a found part's edges are on a level, as a share of the taught ones."""
         placement = at_level(self.placement(pose), level)
-        edges = scaled_edges(self.edges[level][:VOTERS], scale_of(pose))
+        edges = scaled_edges(self.edges[level][:VOTERS], pose.scale)
         return kernels.usual_gain(kernels.probe(levels[level], edges, placement, 2))

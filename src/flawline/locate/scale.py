@@ -1,12 +1,10 @@
 """Parts that lie nearer or farther than the taught one, and so appear at another scale."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from flawline.core.boxes import turned
-from flawline.core.inspection import Part, Pose
 from flawline.core.types import Array, Image
 from flawline.locate import kernels
 
@@ -21,25 +19,6 @@ _TUKEY_WIDTHS_PX = (4.0, 2.0, 1.2)
 """The robust fit narrows in these steps, so that a damaged stretch of edge ends with no weight."""
 _STIFFNESS = 0.2
 """Resists each change as this many edges would, so that a turn or scale which no edge fixes stays as it is."""
-
-
-@dataclass(frozen=True, slots=True)
-class ScaledPose(Pose):
-    """The pose of a part that appears `scale` times as large as the taught one."""
-
-    scale: float = 1.0
-
-
-@dataclass(frozen=True, slots=True)
-class ScaledPart(Part):
-    """A located part that appears `scale` times as large as the taught one."""
-
-    scale: float = 1.0
-
-
-def scale_of(pose: Pose) -> float:
-    """Return a part's size as a multiple of the taught one's. It is 1 unless the locator has a range of scales."""
-    return pose.scale if isinstance(pose, ScaledPose | ScaledPart) else 1.0
 
 
 def trial_scales(scale_range: ScaleRange) -> list[float]:

@@ -10,7 +10,7 @@ from flawline.core.inspection import Part, Reading
 from flawline.core.settings import Settings
 from flawline.core.types import Array, Image
 from flawline.locate import kernels
-from flawline.locate.scale import scale_of, scaled_edges
+from flawline.locate.scale import scaled_edges
 from flawline.metrology.calibration import Scale
 
 _EDGE_REACH_PX = 25
@@ -83,6 +83,8 @@ class TaughtPicture(NamedTuple):
     """The same point in the taught image."""
     faint_edge: float
     """The strength of the part's fainter edges."""
+    distance_varies: bool = False
+    """Whether a part that appears larger lies nearer. If not, it is larger, and is gauged so."""
 
 
 class Fit(NamedTuple):
@@ -153,7 +155,7 @@ class Gauge:
     """
 
     def __init__(self, settings: GaugeSettings, picture: TaughtPicture) -> None:
-        self.settings = settings
+        self.settings, self._distance_varies = settings, picture.distance_varies
         self._features = settings.between or (Feature(hole=settings.hole),)
         self._edges = [_taught_edges(picture, feature) for feature in self._features]
         if all(feature.edge for feature in self._features):
@@ -166,7 +168,7 @@ class Gauge:
     def read(self, grey: Image, part: Part, index: int, scale: Scale | None) -> Reading:
         """Gauge the found `part`, which is number `index` in a uint8 image. A gauge in millimetres needs the `scale`.
 
-        A part that lies nearer or farther reads as it would at the taught distance.
+        Where the distance varies, a part reads as it would at the taught one.
         The reading has no value if a feature is not seen.
         """
         settings = self.settings
@@ -174,7 +176,8 @@ class Gauge:
             _seen_feature(grey, part, edges, feature.hole is not None, scale if settings.unit == "mm" else None)
             for feature, edges in zip(self._features, self._edges, strict=True)
         ]
-        value = None if None in fits else _size(*filter(None, fits)) / scale_of(part)
+        nearness = part.scale if self._distance_varies else 1
+        value = None if None in fits else _size(*filter(None, fits)) / nearness
         low, high = settings.nominal - settings.minus, settings.nominal + settings.plus
         return Reading(settings.name, index, value, settings.unit, low, high)
 
@@ -182,7 +185,7 @@ class Gauge:
 def _seen_feature(grey: Image, part: Part, edges: Array, circle: bool, scale: Scale | None) -> Fit | None:
     """Return the circle or line that a feature's taught edges lead to on a found part, or None if too few are seen."""
     turn = -np.radians(part.angle)
-    probes = kernels.probe(grey, scaled_edges(edges, scale_of(part)), np.array([part.x, part.y, turn]), _SEARCH_PX)
+    probes = kernels.probe(grey, scaled_edges(edges, part.scale), np.array([part.x, part.y, turn]), _SEARCH_PX)
     points = probes[:, :2] + probes[:, 2:3] * turned(edges[:, 2:4], turn)
     points = points[probes[:, 3] > _FAINT_SHARE * kernels.usual_gain(probes)]
     for _ in range(2):

@@ -86,7 +86,7 @@ def _assembled(settings: RecipeSettings, models: list[Model], scale: Scale | Non
         max_parts=settings.parts or min(filter(None, (model.rules.max_parts for model in part_sources)), default=None),
         limits=_checked_limits(settings, models),
     )
-    gauges = [Gauge(gauge, golden.variants[gauge.variant].picture()) for gauge in settings.gauge] if golden else []
+    gauges = [Gauge(gauge, golden.picture(gauge.variant)) for gauge in settings.gauge] if golden else []
     return Recipe(models, rules, scale, settings.zone, gauges)
 
 

@@ -70,7 +70,7 @@ def test_a_nearer_or_farther_part_is_located_compared_and_gauged(plates, tmp_pat
     teach([plates(UPRIGHT)], method=method, max_scale=max_scale).save(tmp_path / "plate.flaw")
     model = flawline.load(tmp_path / "plate.flaw")
     settings = GaugeSettings(name="bore", hole=(404.5, 279.5), nominal=40, minus=1, plus=1, unit="px")
-    gauge = Gauge(settings, model.variants[0].picture())
+    gauge = Gauge(settings, model.picture(0))
     for scale in 1 + max_scale * np.array([-0.95, -0.3, 0, 0.6, 0.95]):
         scene = plates((310, 245, 33), scale=scale, seed=1)
         result = model.inspect(scene)
@@ -80,6 +80,13 @@ def test_a_nearer_or_farther_part_is_located_compared_and_gauged(plates, tmp_pat
         assert gauge.read(scene, part, 0, None).value == pytest.approx(40, abs=0.15)
         assert model.inspect(plates((310, 245, 33), scale=scale, holes=EXTRA_HOLE)).verdict == "ng"
     assert model.inspect(plates((310, 245, 33), scale=1.04 + max_scale)).verdict == "ng"
+
+
+def test_a_range_of_sizes_that_the_user_did_not_ask_for_leaves_gauges_true(plates):
+    model = teach([plates(UPRIGHT, scale=scale, seed=seed) for seed, scale in enumerate((1, 1.03, 0.97, 1.015))])
+    settings = GaugeSettings(name="bore", hole=(404.5, 279.5), nominal=40, minus=1, plus=1, unit="px")
+    (part,) = model.inspect(scene := plates((310, 245, 33), scale=1.03)).parts
+    assert Gauge(settings, model.picture(0)).read(scene, part, 0, None).value == pytest.approx(41.2, abs=0.2)
 
 
 @pytest.mark.parametrize(

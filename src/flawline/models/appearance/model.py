@@ -153,7 +153,7 @@ class AppearanceModel(Model):
             raise FlawlineError("the model", "inspects a fixed view and has no pose", "Teach it with --locate")
         working = self.settings.grey_map.apply(read_image(scene))
         parts = [self.finder.part(view, working.shape) for view in self.finder.views(working, min_score)]
-        return [Pose(part.x, part.y, part.angle, part.score) for part in parts]
+        return [Pose(part.x, part.y, part.angle, part.score, scale=part.scale) for part in parts]
 
     def inspected_pixels(self, working: Image) -> Array:
         """Return the boolean pixels of a working image that are inspected and, if a part is located, lie on it."""

@@ -158,7 +158,7 @@ class PartFinder:
         x, y = view.in_frame(np.array([self.settings.anchor]))[0].tolist()
         angle = (view.match.angle - self.settings.taught_angle + 180) % 360 - 180
         whole = self.hidden_share(view, frame_shape) <= self.settings.may_hide
-        return Part(x, y, angle, view.match.score, whole, outline=view.in_frame(self._outline))
+        return Part(x, y, angle, view.match.score, whole, outline=view.in_frame(self._outline), scale=view.match.scale)
 
     def hidden_share(self, view: View, frame_shape: tuple[int, ...]) -> float:
         """Return the share of a part's body that lies outside the frame."""

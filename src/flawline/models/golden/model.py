@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from copy import replace
-from functools import partial
 from typing import Any, Literal, NamedTuple, Self, override
 
 import cv2
@@ -19,7 +18,7 @@ from flawline.imaging.decode import read_image
 from flawline.imaging.frames import BLOWN_OUT, DARK, FrameSizes, frame_stats
 from flawline.imaging.light import noise_level, to_grey
 from flawline.locate.locator import LEAST_SCORE, pyramid
-from flawline.locate.scale import ScaledPart, ScaledPose
+from flawline.metrology.gauges import TaughtPicture
 from flawline.modelfile.archive import ModelFile
 from flawline.models.base import Model, ModelSettings, known_bad_in
 from flawline.models.golden.contour_method import locate_by_contours, taught_shapes
@@ -52,6 +51,8 @@ class GoldenSettings(ModelSettings):
     """How much may lie beside the parts, in parts; None allows anything."""
     sizes: FrameSizes | None = None
     """Those of the taught frames, if the whole frame is the part: a smaller one is then a scrap of it."""
+    distance_varies: bool = False
+    """Whether the user has said that parts lie nearer or farther. Only then do gauges allow for a part's scale."""
     max_angle: float | None = Field(None, ge=0, le=180)
     """Degrees either way by which a part may be turned; None allows any turn."""
     rules: Rules = Rules(min_parts=1)
@@ -216,11 +217,14 @@ class GoldenModel(Model):
         ]
         return self._pixels_of([self._part(match) for match in best_matches], (working.shape[1], working.shape[0]))
 
+    def picture(self, variant: int) -> TaughtPicture:
+        """Return what gauges need to know of a variant's good part."""
+        return self.variants[variant].picture()._replace(distance_varies=self.settings.distance_varies)
+
     def _part(self, match: Match, whole: bool = True) -> Part:
         variant, pose, outline = match
         number = next(number for number, taught in enumerate(self.variants) if taught is variant)
-        part = partial(ScaledPart, scale=pose.scale) if isinstance(pose, ScaledPose) else Part
-        return part(pose.x, pose.y, pose.angle, pose.score, whole, variant=number, outline=outline)
+        return Part(pose.x, pose.y, pose.angle, pose.score, whole, variant=number, outline=outline, scale=pose.scale)
 
     def _pixels_of(self, parts: Sequence[Part], size: tuple[int, int]) -> Array:
         """Return which pixels of a scene are the parts' own and are compared. The belt may have any colour."""

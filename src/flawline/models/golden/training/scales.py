@@ -8,7 +8,7 @@ import numpy as np
 from flawline.evaluation.outliers import odd_one
 from flawline.imaging.light import to_grey
 from flawline.locate.locator import Locator, pyramid
-from flawline.locate.scale import AS_TAUGHT, ScaleRange, scale_of
+from flawline.locate.scale import AS_TAUGHT, ScaleRange
 from flawline.models.options import TeachingImage
 
 _SOUGHT: ScaleRange = (0.9, 1.1)
@@ -34,7 +34,7 @@ def learn_scale_range(locator: Locator, images: Sequence[TeachingImage], max_sca
         return AS_TAUGHT
     seeker = replace(locator, scale_range=_SOUGHT)
     poses_by_image = (seeker.locate(pyramid(to_grey(image.working()), seeker.top), _MIN_SCORE) for image in images)
-    scales = np.array([scale_of(poses[0]) for poses in poses_by_image if poses])
+    scales = np.array([poses[0].scale for poses in poses_by_image if poses])
     while (
         len(scales) >= _MIN_PARTS and (outlier := odd_one(np.abs(scales - np.median(scales)), 0, times=3)) is not None
     ):

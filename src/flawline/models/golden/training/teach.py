@@ -79,7 +79,7 @@ def teach_golden(
         low, high = part.locator.scale_range
         progress.say(
             f"A part of {low:.1%} to {high:.1%} of the first one's size is taken to lie nearer or farther, and is "
-            "compared and gauged as if it had that one's size. With --max-scale 0, size is inspected."
+            "compared as if it had that one's size. With --max-scale 0, size is inspected."
         )
     return model
 
@@ -189,4 +189,6 @@ def _with_scenes(
         changes["rules"] = settings.rules.model_copy(update={"min_parts": options.parts})
     if any(variant.settings.may_hide == FRAME_MAY_HIDE for variant in variants):
         changes["sizes"] = FrameSizes.learn(frame_sizes)
+    if options.max_scale is not None:
+        changes["distance_varies"] = options.max_scale > 0
     return GoldenModel(settings.model_copy(update=changes), variants, facts), part_counts
