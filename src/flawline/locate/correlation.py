@@ -125,7 +125,10 @@ class CorrelationLocator:
             # A rough score is lower than a refined one, so only a far worse match on a found part is passed over.
             if any(rough.score < _ROUGH_SHARE * rival.score for rival in rivals):
                 continue
-            match = self._settled(scene, self._of_outline.refine(smooth, rough.matrix).matrix)
+            starts = self._of_outline.refine(smooth, rough.matrix).matrix, rough.matrix
+            # A part that is known by fine detail alone shows too little when it is blurred, and the first start strays.
+            if (match := self._settled(scene, starts[0])).score < rough.score:
+                match = self._settled(scene, starts[1])
             rivals = [other for other in matches if self._overlap(other, match)]
             if match.score >= min_score and all(match.score > rival.score for rival in rivals):
                 matches = [other for other in matches if all(other is not rival for rival in rivals)] + [match]

@@ -77,7 +77,8 @@ class Levels:
             return cls(fine, CoarseLevel(features, backbones, nearest, bank, whole), None)
         foundation = FoundationFeatures(graphs["foundation"], settings.patches, exposure, threads)
         search, discriminator = open_graph(graphs["search"], threads), open_graph(graphs["patch_critic"], 1)
-        patches = PatchLevel(foundation, region, search, discriminator, nearest, PatchMemory.from_arrays(arrays), whole)
+        memory, shapes = PatchMemory.from_arrays(arrays), PatchMemory.from_arrays(arrays, "shapes")
+        patches = PatchLevel(foundation, region, search, discriminator, nearest, memory, shapes, whole)
         return cls(fine, patches, PixelLevel.from_arrays(arrays, region))
 
     def arrays(self) -> dict[str, Array]:

@@ -16,6 +16,7 @@ from flawline.core.settings import Settings
 from flawline.core.types import Array, Image
 from flawline.imaging.foreground import edge_strength, objects_above
 from flawline.imaging.light import exposure
+from flawline.imaging.silhouette import grown
 from flawline.locate.correlation import CorrelationLocator, Match, compose, thumbnail, zoom_matrix
 
 _NEAR_MISS = 0.7
@@ -23,7 +24,7 @@ _NEAR_MISS = 0.7
 _FURTHER_PART = 0.85
 """Beside the best, a match is a part only with this share of the usual score; less is a shadow or a fragment."""
 _STRAY_MARGIN = 3
-"""Pixels of the edge map around each view that still belong to its part."""
+"""Pixels of the edge map around what is inspected that still belong to its part."""
 
 
 class View(NamedTuple):
@@ -190,15 +191,15 @@ class PartFinder:
         return _defects_of(Polygons((hull,)), {UNKNOWN_OBJECT: amount / self.settings.max_stray})
 
     def leftover(self, working: Image, views: Sequence[View]) -> tuple[float, Array]:
-        """Return how much lies outside the views, in parts, and the (N, 2) hull of it in the frame."""
+        """Return how much lies outside what is inspected, in parts, and the (N, 2) hull of it in the frame."""
         assert self.settings.stray_edge
         strength = edge_strength(working)
         zoom = strength.shape[1] / working.shape[1]
-        height, width = self.body.shape
+        inspected = self.body if self.region is None else self.region
         for view in views:
-            corners = view.in_frame(np.array([(0, 0), (width, 0), (width, height), (0, height)]))
-            ring = np.round(corners * zoom).astype(np.int32)[None]
-            cv2.polylines(cv2.fillPoly(strength, ring, 0), ring, True, 0, _STRAY_MARGIN)
+            to_edges = compose(zoom_matrix(zoom), view.to_frame)
+            covered = cv2.warpAffine(inspected.view(np.uint8), to_edges, strength.shape[::-1]) > 0
+            strength[grown(covered, _STRAY_MARGIN)] = 0
         if not (outlines := objects_above(strength, self.settings.stray_edge * exposure(working))):
             return 0.0, np.zeros((1, 2))
         amount = sum(map(cv2.contourArea, outlines)) / zoom**2 / np.count_nonzero(self.body)

@@ -1,6 +1,6 @@
 """The graphs of an appearance model that do not depend on the product."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, override
 
 import torch
@@ -25,14 +25,14 @@ class FeatureGraphs(NamedTuple):
     licences: dict[str, str | None]
 
 
-def feature_graphs(colours: int, weights: PathLike | None) -> FeatureGraphs:
+def feature_graphs(colours: int, weights: PathLike | None, blocks: Sequence[int] = BLOCKS) -> FeatureGraphs:
     """Return the graphs for images of 1 or 3 `colours`. `weights` is the user's folder, `random`, or None for the Hub.
 
-    Raise FlawlineError if weights cannot be had.
+    The foundation model gives these `blocks`. Raise FlawlineError if weights cannot be had.
     """
     fine_weights, foundation_weights = (backbone_weights(name, weights) for name in (MOBILENET, DINOV2))
     fine = _FineCells(colours, fine_weights)
-    foundation, foundation_licence = foundation_graph(foundation_weights, BLOCKS)
+    foundation, foundation_licence = foundation_graph(foundation_weights, blocks)
     graphs = {
         "fine": to_onnx(fine, {"image": torch.zeros(1, colours, 64, 64)}, {"patches": {0: "rows", 1: "columns"}}),
         "foundation": foundation,

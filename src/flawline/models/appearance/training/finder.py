@@ -32,8 +32,10 @@ _SAME_PART = 0.7
 """The correlation with their mean that four in five images reach if they show one part."""
 _ANY_MATCH, _FOUND = 0.2, 0.5
 """The correlation that counts as a match while learning, and on the line, where a damaged part must still be found."""
-_MARGIN = 0.05
-"""The view reaches this share of the part's length beyond it, for burrs."""
+_MARGIN, _RIM = 0.04, 0.015
+"""The view reaches the first share of the part's length beyond it, and the second is inspected, for burrs."""
+_SOMETIMES_PART = 0.2
+"""A place is inspected if this share of the images show the part there. Fewer show dust."""
 _DOMAIN_REACH = {"plain": 4, "disc": -6, "marked": 0}
 """Pixels of the template beyond the part that count in locating. An outline helps unless a fixture lies behind it."""
 _LIGHT_BLUR = {"plain": 12.0, "disc": 3.0, "marked": 6.0}
@@ -312,11 +314,14 @@ def _with_common_body(finder: PartFinder, seen: Sequence[tuple[View, Image]]) ->
         if on_part := [piece for piece in pieces if (piece & bodies[0]).sum() > 0.5 * piece.sum()]:
             bodies.append(np.any(on_part, 0))
     shares = np.mean(bodies, 0)
-    to_wide, size = _upright_box(shares >= min(0.25, shares.max()), 0, _MARGIN)
+    anywhere = shares >= min(_SOMETIMES_PART, shares.max())
+    to_wide, size = _upright_box(anywhere, 0, _MARGIN)
     body = pulled_back((shares >= min(0.5, shares.max())).view(np.uint8), to_wide, size[::-1]) > 0
     moved = reach - to_wide[:, 2]
     settings = finder.settings.model_copy(update={"anchor": tuple((finder.settings.anchor + moved).tolist())})
-    return replace(finder, settings=settings, body=body, origin=finder.origin + moved)
+    # Dust on the background is no defect of the part.
+    region = grown(pulled_back(anywhere.view(np.uint8), to_wide, size[::-1]) > 0, round(_RIM * max(size)))
+    return replace(finder, settings=settings, body=body, region=region, origin=finder.origin + moved)
 
 
 def _lies_in_fixture(draft: _Draft, workings: Sequence[Image]) -> bool:

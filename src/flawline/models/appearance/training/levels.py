@@ -59,6 +59,8 @@ class LearnedLevels:
         self._wholes = np.concatenate([grid.whole for grid in grids])
         size = int(np.clip(len(grids) // 5, *REMEMBERED_VIEWS)) * sampler.foundation.patches
         memory, self._owners = learn_patch_memory(open_graph(graphs["search"]), grids, self._grid_parts, size)
+        shape_grids = [grid.of_shapes for grid in grids]
+        shapes, self._shape_owners = learn_patch_memory(self._search, shape_grids, self._grid_parts, size, whiten=False)
         progress.advance("Learning synthetic defects", 0.7)
         self._patch_graphs = self._learn_patch_discriminator(memory)
         self._blind_fine = [open_graph(graph, 1) for graph in self._fine_graphs.blind_to]
@@ -68,7 +70,7 @@ class LearnedLevels:
         self._fine = FineLevel(sampler.fine, open_graph(self._fine_graphs.all_folds, 1), nearest, excused)
         discriminator, whole = open_graph(self._patch_graphs.all_folds, 1), learn_whole_memory(self._wholes)
         self._patches = PatchLevel(
-            sampler.foundation, self._region, self._search, discriminator, nearest, memory, whole
+            sampler.foundation, self._region, self._search, discriminator, nearest, memory, shapes, whole
         )
 
     def of_all(self) -> tuple[Levels, dict[str, bytes]]:
@@ -83,6 +85,7 @@ class LearnedLevels:
             self._patches,
             discriminator=self._blind_patches[fold],
             memory=without_parts(self._patches.memory, self._owners, parts),
+            shapes=without_parts(self._patches.shapes, self._shape_owners, parts),
             whole=learn_whole_memory(self._wholes[~np.isin(self._grid_parts, parts)]),
         )
         fine = replace(self._fine, discriminator=self._blind_fine[fold])

@@ -30,7 +30,7 @@ def units_of(maps: Sequence[Sequence[Array]], share: float = 0.9) -> Limits:
     """
     peaks = np.array([[values.max() for values in levels] for levels in maps], float)
     usual, high = np.quantile(peaks, (0.5, share), axis=0)
-    floors = [*[1 + 10 / len(maps)] * KINDS, 1 + 5 / len(maps), 0.1, 0.2]
+    floors = [*[1 + 10 / len(maps)] * KINDS, 1.5 + 8 / len(maps), 0.1, 0.2]
     return Limits(usual=tuple(usual.tolist()), spreads=tuple(np.maximum(high - usual, floors).tolist()))
 
 

@@ -34,8 +34,13 @@ _BLOCK = 2000
 """Patches that are compared with the memory at once."""
 
 
-def learn_patch_memory(search: Graph, grids: Sequence[PatchGrid], parts: Array, size: int) -> tuple[PatchMemory, Array]:
-    """Return a memory of about `size` patches, and the physical part that each is from. `parts` has each grid's."""
+def learn_patch_memory(
+    search: Graph, grids: Sequence[PatchGrid], parts: Array, size: int, whiten: bool = True
+) -> tuple[PatchMemory, Array]:
+    """Return a memory of about `size` patches, and the physical part that each is from. `parts` has each grid's.
+
+    Unless it is to `whiten`, its distances are plain ones.
+    """
     random = np.random.default_rng(0)
     owners = np.repeat(parts, [len(grid.features) for grid in grids])
     order = random.permutation(len(owners))[:_CANDIDATES]
@@ -52,8 +57,9 @@ def learn_patch_memory(search: Graph, grids: Sequence[PatchGrid], parts: Array, 
     # Rounded as they will be stored, so that the limits are those of the saved model.
     values = features[kept].astype(np.float16).astype(np.float32)
     memory = PatchMemory(centre, axes, place_weight, values, places[kept], plain, np.zeros_like(centre))
-    fitted = slice(-_FITTED, None)
-    memory = _whitened(search, memory, owners[kept], features[fitted] + centre, places[fitted], owners[fitted])
+    if whiten:
+        fitted = slice(-_FITTED, None)
+        memory = _whitened(search, memory, owners[kept], features[fitted] + centre, places[fitted], owners[fitted])
     return memory, owners[kept]
 
 

@@ -114,7 +114,8 @@ class Sampler:
 
     def _grid(self, resized: Image, exposure: float) -> PatchGrid:
         grid = patch_grid(self.foundation, resized, exposure, self.fine.region)
-        return grid._replace(features=grid.features.astype(np.float16), whole=grid.whole.copy())
+        features, shapes = grid.features.astype(np.float16), grid.of_shapes.features.astype(np.float16)
+        return grid._replace(features=features, whole=grid.whole.copy(), shapes=shapes)
 
     def _good_cells(self, random: Generator, resized: Image, exposure: float, looks: int) -> Array:
         # A large view has enough cells as it is, and needs no copies.

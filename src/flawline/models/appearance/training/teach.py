@@ -24,7 +24,7 @@ from flawline.modelfile.archive import provenance
 from flawline.models.appearance.fusion import Limits
 from flawline.models.appearance.levels.fine import FineFeatures
 from flawline.models.appearance.levels.maps import KINDS, UNWATCHED
-from flawline.models.appearance.levels.patches import PatchLevel
+from flawline.models.appearance.levels.patches import BLOCKS, LAST_BLOCK, PatchLevel
 from flawline.models.appearance.levels.pixels import grid_size
 from flawline.models.appearance.model import AppearanceModel, AppearanceSettings, Levels
 from flawline.models.appearance.training.finder import is_round, learn_finder
@@ -83,7 +83,8 @@ class AppearanceTeacher:
 
         self._lesson, self._progress, self._messages = lesson, progress, list[str]()
         progress.advance("Loading the backbones", 0)
-        self._graphs, self._licences = feature_graphs(3 if lesson.grey_map.colour else 1, lesson.weights)
+        colours = 3 if lesson.grey_map.colour else 1
+        self._graphs, self._licences = feature_graphs(colours, lesson.weights, (*BLOCKS, LAST_BLOCK))
         progress.advance("Finding the part", 0)
         if finder is None and (lesson.locating is not None or lesson.region is None):
             finder = learn_finder(lesson.images, lesson.region, lesson.locating, lesson.options)
