@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from flawline.core.defects import Defect, Defects
     from flawline.core.errors import FlawlineError
     from flawline.core.inspection import Inspection, Part, Pose
-    from flawline.models.detector.training.train import train
     from flawline.models.teach import teach
+    from flawline.models.train import train
     from flawline.recipes.load import load
 
 # Each name is imported on first use, so that `flawline --help` does not wait for NumPy.
@@ -25,7 +25,7 @@ _MODULES = {
     "Pose": "core.inspection",
     "load": "recipes.load",
     "teach": "models.teach",
-    "train": "models.detector.training.train",
+    "train": "models.train",
 }
 __all__ = ["Defect", "Defects", "FlawlineError", "Inspection", "Part", "Pose", "load", "teach", "train"]
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from flawline.cli import data, demo, inspect, learn, serve, setup
+from flawline.cli import data, demo, inspect, learn, serve, setup, train
 from flawline.cli.terminal import ERROR, say
 from flawline.core.errors import FlawlineError
 
@@ -15,7 +15,7 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions
 for _command in (
     demo.demo,
     data.check,
-    learn.train,
+    train.train,
     learn.teach,
     inspect.inspect,
     inspect.evaluate,

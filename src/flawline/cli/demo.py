@@ -97,7 +97,7 @@ def _teach_brackets(folder: Path, progress: Progress) -> None:
 
 def _train_on_ceramic(wanted: Path, minutes: float, weights: str | None, progress: Progress) -> None:
     from flawline.models.detector.training.presets import FAST
-    from flawline.models.detector.training.train import train
+    from flawline.models.train import train
     from flawline.nn.weights import RANDOM, backbone_weights
     from flawline.samples.sets import write_ceramic_set
 
@@ -114,7 +114,9 @@ def _train_on_ceramic(wanted: Path, minutes: float, weights: str | None, progres
     with _renewed(wanted) as folder:
         write_ceramic_set(folder / "test", _TEST_IMAGES, seed=2)
         labels = write_ceramic_set(folder / "train", _TRAINING_IMAGES, seed=1)
-        train(labels, minutes=minutes, weights=start_weights, progress=progress).save(folder / "model.flaw")
+        train(labels, minutes=minutes, preset="fast", weights=start_weights, progress=progress).save(
+            folder / "model.flaw"
+        )
         _show(folder, "Rendered ceramic", progress)
 
 

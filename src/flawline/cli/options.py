@@ -25,3 +25,4 @@ UnlabelledAreGood = Annotated[
 Weights = Annotated[
     str | None, Option(metavar="DIR", description="Where the backbones' ImageNet weights lie, or 'random'.")
 ]
+MaxMs = Annotated[float | None, Option(metavar="N", description="The most milliseconds that an inspection may take.")]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from flawline.core.sample import Sample
+from flawline.datasets.formats.names import is_plain_folder, status_named
 
 RARE_PARTS = 5
 """A class on fewer physical parts than this is too rare to score."""
@@ -97,3 +98,32 @@ def for_evaluation(samples: Sequence[Sample], split: str | None = None) -> list[
         if any(sample.split == wanted for sample in labelled):
             return [sample for sample in labelled if sample.split in (wanted, None)]
     return labelled
+
+
+def folds_of(samples: Sequence[Sample], count: int, seed: int = 0) -> dict[str, int]:
+    """Return the fold, from 0 to `count` - 1, of each physical part. Each class and status is spread evenly."""
+    strata: defaultdict[str, set[str]] = defaultdict(set)
+    for sample in samples:
+        strata[group_of(sample)].update(_strata_of(sample))
+    groups = sorted(strata)
+    shuffled = [groups[index] for index in np.random.default_rng(seed).permutation(len(groups))]
+    return {group: number % count for number, group in enumerate(sorted(shuffled, key=lambda key: sorted(strata[key])))}
+
+
+def _strata_of(sample: Sample) -> list[str]:
+    names = [*sample.defects.labels, *filter(None, [class_of_folder(sample)])]
+    return [_CLASS_PREFIX + name for name in names] or [sample.status]
+
+
+def class_of_folder(sample: Sample) -> str | None:
+    """Return the class of a defective image without boxes, if its folder is named for one, as `crack` is."""
+    name = sample.image.parent.name
+    is_unplaced = sample.status == "defective" and not len(sample.defects)
+    return name if is_unplaced and name and status_named(name) is None and not is_plain_folder(name) else None
+
+
+def for_cross_validation(samples: Sequence[Sample]) -> list[Sample]:
+    """Return the labelled samples outside the test split. That serves too only if no other has a defective image."""
+    labelled = [sample for sample in samples if sample.status != "unlabelled"]
+    usable = [sample for sample in labelled if sample.split != "test"]
+    return usable if any(sample.status == "defective" for sample in usable) else labelled

@@ -39,7 +39,7 @@ def _precision_at_hits(scores: Array, hits: Array) -> Array:
     return np.maximum.accumulate(precision[::-1])[::-1][hits]
 
 
-def wilson_interval(count: int, total: int, z: float = _Z_95) -> tuple[float, float]:
+def wilson_interval(count: float, total: int, z: float = _Z_95) -> tuple[float, float]:
     """Return the 95% Wilson score interval of a rate, which stays honest at 0 of n.
 
     >>> [round(limit, 3) for limit in wilson_interval(0, 100)]

@@ -9,7 +9,7 @@ from flawline.modelfile.archive import read_model_file, refusing_damage
 from flawline.models.base import Model
 
 # Each kind is imported only when it is needed: the first verdict does not wait for the others' libraries.
-_KINDS = {"detector": "Detector", "golden": "GoldenModel", "appearance": "AppearanceModel"}
+_KINDS = {"detector": "Detector", "segmenter": "Segmenter", "golden": "GoldenModel", "appearance": "AppearanceModel"}
 
 
 def load_model(path: PathLike, threads: int | None = None) -> Model:

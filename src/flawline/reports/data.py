@@ -44,8 +44,8 @@ def write_data_report(
     charts = Charts(folder)
     if len(defects):
         charts.pareto("Defects by class", summary["defects"])
-        _chart_anchors(charts, defects, training["layout"] if training else summary["layout"])
-    if training:
+        _chart_anchors(charts, defects, (training or {}).get("layout") or summary["layout"])
+    if training and "losses" in training:
         _chart_losses(charts, training)
     sheets = {
         label: write_picture(folder, f"sheets/{number}.jpg", sheet)

@@ -20,6 +20,8 @@ from flawline.modelfile.runtime import open_graph
 from flawline.models.base import Model, ModelSettings
 from flawline.models.detector.candidates import LINK, LinkMap, candidates_of, chains_of
 from flawline.models.detector.golden_image import golden_image
+from flawline.models.segmenter.guard import Guard, GuardSettings
+from flawline.models.segmenter.novelty import ANOMALY
 
 _SEAM = 8
 """Both tiles answer for a box this many pixels from a seam, so that neither can leave it to the other."""
@@ -42,6 +44,8 @@ class DetectorSettings(ModelSettings):
     frame: FrameLimits
     likeness_limit: float = 0.0
     """A frame whose signature lies further from every known one is of something else."""
+    guard: GuardSettings | None = None
+    """Set if the model also reports what is unlike good parts."""
 
     def stacked(self, working: Image, reference: Image | None) -> Image:
         """Return what the network looks at: the working image, and its twin if the model was trained with twins.
@@ -89,11 +93,16 @@ class Detector(Model):
         arrays: Mapping[str, Array],
         provenance: dict[str, Any],
         threads: int | None = None,
+        guard_graphs: Mapping[str, bytes] | None = None,
     ) -> None:
         super().__init__(settings, provenance)
         self.classes = self.labels = settings.classes
         self.arrays = arrays
-        self._graph = graph
+        self._graphs = {**(guard_graphs or {}), "network": graph}
+        self._guard = None
+        if settings.guard:
+            self._guard = Guard(settings.guard, settings.grey_map.exposure, self._graphs, arrays, threads)
+            self.labels = (*self.classes, ANOMALY)
         self._run = open_graph(graph, threads)
         self._golden = golden_image(arrays["golden"]) if "golden" in arrays else None
         self._names = np.array(settings.classes, object)
@@ -102,15 +111,17 @@ class Detector(Model):
     @override
     def from_file(cls, file: ModelFile, threads: int | None = None) -> Self:
         settings = DetectorSettings.model_validate(file.settings)
-        model = cls(settings, file.graphs["network"], file.arrays, file.provenance, threads)
+        model = cls(settings, file.graphs["network"], file.arrays, file.provenance, threads, file.graphs)
         # A trial shows now, and not on the line, whether the members fit each other.
         blank = settings.grey_map.apply(np.zeros((GRID, GRID), np.uint8))
         signature_distances(model.scan(settings.stacked(blank, blank), 1)[1], file.arrays["signatures"]).min()
+        if model._guard:
+            model._guard.with_anomalies(Defects(), blank, 1, 1, 1)
         return model
 
     @override
     def _members(self) -> tuple[dict[str, bytes], dict[str, Any]]:
-        return {"network": self._graph}, dict(self.arrays)
+        return dict(self._graphs), dict(self.arrays)
 
     @override
     def find(self, image: Image, reference: Image | None = None, least_score: float | None = None) -> Findings:
@@ -122,6 +133,10 @@ class Detector(Model):
         if self._golden:
             reference = self._golden(working)
         candidates, signature = self.scan(self.settings.stacked(working, reference), frame.exposure, least_score)
+        if self._guard:
+            threshold = self.rules.min_score
+            least_score = threshold if least_score is None else least_score
+            candidates = self._guard.with_anomalies(candidates, working, frame.exposure, least_score, threshold)
         if not signature_distances(signature, self.arrays["signatures"]).min() <= self.settings.likeness_limit:
             faults.append(UNLIKE)
         return Findings(candidates, faults=tuple(faults))

@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from flawline.core.errors import FlawlineError
 from flawline.core.settings import Settings
 from flawline.nn.weights import MOBILENET, VGG16
 
@@ -79,10 +78,3 @@ PAPER = Preset(
     steps=40_000,
     threshold=0.5,
 )
-
-
-def preset_named(name: str) -> Preset:
-    """Return the preset `fast` or `paper`. Raises FlawlineError for another name."""
-    if name not in ("fast", "paper"):
-        raise FlawlineError(name, "is not a preset", "Choose fast or paper")
-    return FAST if name == "fast" else PAPER

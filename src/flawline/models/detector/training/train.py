@@ -1,43 +1,37 @@
-"""train(): from labelled images to a detector, within a time limit."""
+"""From labelled images to a detector, within a time limit."""
 
 import hashlib
+import math
 import time
 from contextlib import closing
 from copy import replace
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
+from statistics import median
+from timeit import repeat
 
 import numpy as np
 
 from flawline.core.errors import FlawlineError
-from flawline.core.extras import require_extra
 from flawline.core.progress import SILENT, Progress
-from flawline.core.report_files import check_report_folder
 from flawline.core.sample import Sample
 from flawline.core.types import PathLike
-from flawline.datasets.checks import checked
-from flawline.datasets.dataset import Dataset, problem_lines
+from flawline.datasets.dataset import Dataset
 from flawline.datasets.layout import Layout, choose_layout
-from flawline.datasets.read import read_dataset
 from flawline.datasets.splits import for_training
-from flawline.datasets.summary import summarise
 from flawline.evaluation.thresholds import ThresholdTarget
 from flawline.modelfile.archive import provenance
 from flawline.models.detector.model import Detector
 from flawline.models.detector.training.crops import Crop, CropSampler
 from flawline.models.detector.training.loader import ImageLoader
 from flawline.models.detector.training.loop import History, TrainingLoop
-from flawline.models.detector.training.presets import Preset, preset_named
+from flawline.models.detector.training.presets import Preset
 from flawline.models.detector.training.validation import KNOWN_FRAMES, calibrate
 from flawline.models.detector.training.weight_names import learned_weights
 from flawline.models.load import load_model
 from flawline.nn.weights import backbone_weights
 
-USUAL_MINUTES = 10.0
-"""The time limit when none is given."""
-_CHECKING_SHARE = 1 / 5
-_MIN_CHECKING_SECONDS = 5
-"""Checking the data may take that share of the time, or these seconds if they are more."""
 _READING_SHARE = 1 / 3
 _MIN_READING_SECONDS = 2
 """Reading the images may take that share of the time left, or these seconds if they are more."""
@@ -46,8 +40,12 @@ _MAX_FINISHING_SHARE = 0.3
 _EXPORT_ALLOWANCE = 1.5
 _SCAN_ALLOWANCE = 1.2
 """Factors on the rehearsed times, since one rehearsal may have been lucky."""
-_REPORT_SECONDS = 4
-"""Kept back for drawing a report."""
+_WHOLE_INSPECTION = 1.5
+"""A whole inspection of a defective part takes up to this many times what the network does."""
+_LEAST_SCALE = 1 / 16
+_LEAST_SHRINK = 0.8
+"""To meet a time limit, each try shrinks the images at least by this factor, down to that scale."""
+_TIMINGS = 3
 _SAVING_SECONDS = 2.5
 """Kept back for saving the model and leaving the process."""
 _HELD_OUT_IMAGES = 32
@@ -55,74 +53,43 @@ _HELD_OUT_CROPS = 48
 """The loss is validated on this many crops of that many images, which costs about as much as a few steps."""
 
 
-def train(
-    data: PathLike | Dataset,
-    *,
-    minutes: float | None = None,
-    preset: str | Preset = "fast",
-    reference: PathLike | None = None,
-    max_escapes: float | None = None,
-    max_false_rejects: float | None = None,
-    start_from: PathLike | None = None,
-    weights: PathLike | None = None,
-    seed: int = 0,
-    steps: int | None = None,
-    checkpoint: PathLike | None = None,
-    resume: bool = False,
-    report: PathLike | None = None,
-    progress: Progress = SILENT,
-    started: float | None = None,
+@dataclass(frozen=True)
+class DetectorOptions:
+    """The arguments of `flawline.train` that the detector takes. With `may_stall` it ends once it stops improving."""
+
+    preset: Preset
+    reference: PathLike | None
+    start_from: PathLike | None
+    weights: PathLike | None
+    seed: int
+    steps: int | None
+    checkpoint: PathLike | None
+    resume: bool
+    may_stall: bool
+    max_ms: float | None
+
+
+def train_detector(
+    dataset: Dataset, options: DetectorOptions, target: ThresholdTarget, progress: Progress, end: float
 ) -> Detector:
-    """Train a detector on a labelled data set, and return it within `minutes`.
+    """Train a detector on a checked data set, and return it by the `time.monotonic()` of `end`.
 
-    Args:
-        data: A data set, or the folder or label file of one.
-        minutes: The wall time of the whole call. Without it, up to ten, and less if validation stops improving.
-        preset: "fast", "paper", or the settings themselves.
-        reference: A folder with each image's good twin under the same name, or one golden image.
-        max_escapes: The expected share of defective parts that may pass, between 0 and 1.
-        max_false_rejects: The expected share of good parts that may be rejected. Give one rate at most.
-        start_from: An earlier model of the same preset, whose weights are trained on from.
-        weights: A file or folder with the backbone's weights, or "random". By default they are downloaded once.
-        seed: Together with `steps`, it gives the same model again on one machine's CPU.
-        steps: The most batches to learn from.
-        checkpoint: A file that the training's state is written to as it goes.
-        resume: Whether to go on from `checkpoint`.
-        report: A folder for a report on the data and the training.
-        progress: Hears the messages, and how far the work has come.
-        started: The `time.monotonic()` at which the minutes began, if before this call.
-
-    Raises:
-        FlawlineError: If the data, an option or the report's folder cannot be used, or the time is too short.
-
-    >>> train("labels", minutes=0)
-    Traceback (most recent call last):
-    flawline.core.errors.FlawlineError: minutes 0: is not a length of time. Give a number above 0.
+    Raises FlawlineError if the data or an option cannot be used, or the time is too short.
     """
-    if report:
-        check_report_folder(report)
-    if minutes is not None and not 0 < minutes < float("inf"):
-        raise FlawlineError(f"minutes {minutes}", "is not a length of time", "Give a number above 0")
-    seconds = 60 * (minutes or USUAL_MINUTES)
-    end = (time.monotonic() if started is None else started) + seconds
-    require_extra("train", "train")
-    preset = preset_named(preset) if isinstance(preset, str) else preset
-    target = ThresholdTarget(max_escapes, max_false_rejects, preset.threshold)
-    earlier = None if start_from is None else _earlier_model(start_from, preset)
-
-    unchecked = data if isinstance(data, Dataset) else read_dataset(data)
-    dataset = checked(unchecked, progress, time.monotonic() + max(_CHECKING_SHARE * seconds, _MIN_CHECKING_SECONDS))
-    for line in problem_lines(dataset.problems):
-        progress.say(line)
+    seconds = end - time.monotonic()
+    preset, reference, seed, steps = options.preset, options.reference, options.seed, options.steps
+    earlier = None if options.start_from is None else _earlier_model(options.start_from, preset)
     training, held_out = _split(dataset, seed, progress)
     target.check(held_out)
     classes = tuple(sorted({label for sample in training for label in sample.defects.labels}))
     layout = _layout(training, preset, reference is not None)
+    if options.max_ms:
+        layout = _fast_enough(dataset, training, classes, options, options.max_ms)
     progress.say(f"Training on {len(training)} images and holding out {len(held_out)}. Chose {layout.describe()}.")
 
     from flawline.models.detector.training.trainer import Trainer
 
-    weights_file = None if earlier else backbone_weights(preset.backbone, weights)
+    weights_file = None if earlier else backbone_weights(preset.backbone, options.weights)
     pretrained = earlier.provenance["backbone"]["pretrained"] if earlier else weights_file is not None
     if not pretrained:
         preset = preset.model_copy(update={"backbone_rate": 1.0})
@@ -141,19 +108,17 @@ def train(
             sampler,
             _held_out_crops(loader, held_out, layout, seed),
             History(last_step=steps or preset.steps),
-            Path(checkpoint) if checkpoint else None,
+            Path(options.checkpoint) if options.checkpoint else None,
             _identity(used, preset, layout, seed, steps, loader.settings),
         )
-        if resume and checkpoint:
+        if options.resume and options.checkpoint:
             loop.resume()
             progress.say(f"Resuming after step {loop.history.steps}.")
         reserve = _finishing_seconds(loop, loader, used[0], len(held_out) + min(KNOWN_FRAMES, len(used)))
-        if report:
-            reserve += _REPORT_SECONDS
         stop = end - min(reserve, _MAX_FINISHING_SHARE * seconds)
         if stop <= time.monotonic():
-            raise FlawlineError(f"minutes {seconds / 60:g}", "ran out before training could start", "Allow more")
-        loop.run(stop, minutes is None and steps is None, progress)
+            raise FlawlineError("the minutes", "ran out before training could start", "Allow more")
+        loop.run(stop, options.may_stall, progress)
 
     defects = sum(len(sample.defects) for sample in used)
     progress.say(f"Trained for {loop.history.steps} steps on {defects} labelled defects.")
@@ -172,13 +137,7 @@ def train(
         validations=loop.history.validations,
     )
     arrays = loader.arrays | {Detector.LEARNED + name: array for name, array in trainer.learned().items()}
-    model = calibrate(trainer.export(), loader, arrays, facts, held_out, used, target, end - _SAVING_SECONDS, progress)
-    if report:
-        from flawline.reports.data import write_data_report
-
-        page = write_data_report(Path(report), dataset, summarise(unchecked, dataset), model.provenance)
-        progress.say(f"Report: {page}")
-    return model
+    return calibrate(trainer.export(), loader, arrays, facts, held_out, used, target, end - _SAVING_SECONDS, progress)
 
 
 def _held_out_crops(loader: ImageLoader, held_out: list[Sample], layout: Layout, seed: int) -> list[Crop]:
@@ -208,7 +167,7 @@ def _split(dataset: Dataset, seed: int, progress: Progress) -> tuple[list[Sample
     order = np.random.default_rng(seed).permutation(len(dataset.samples))
     training, held_out = for_training([dataset.samples[index] for index in order], seed)
     if not any(len(sample.defects) for sample in training):
-        remedy = "See `flawline check`; label some defects, or learn from good parts with `flawline teach`"
+        remedy = "The detector needs boxes or masks; --preset auto also learns from sorted folders"
         raise FlawlineError(dataset.source, "has no usable labelled defect to train on", remedy)
     if any(sample.split == "test" for sample in training):
         progress.say("Only the test split has labelled defects, so it is trained on, and cannot score this model.")
@@ -225,6 +184,29 @@ def _layout(samples: list[Sample], preset: Preset, twin: bool) -> Layout:
         sizes=preset.anchor_sizes or layout.sizes,
         crop=preset.crop or layout.crop,
     )
+
+
+def _fast_enough(
+    dataset: Dataset, samples: list[Sample], classes: tuple[str, ...], options: DetectorOptions, max_ms: float
+) -> Layout:
+    """Return the layout, with its scales shrunk until an untrained network promises an inspection within `max_ms`."""
+    from flawline.models.detector.training.trainer import Trainer
+
+    preset = options.preset
+    while (layout := _layout(samples, preset, options.reference is not None)).scales[0] >= _LEAST_SCALE:
+        loader = ImageLoader(dataset.source, samples, classes, layout, options.reference, SILENT)
+        colours = 3 if loader.settings.grey_map.colour else 1
+        with closing(Trainer(preset, layout, len(classes), colours, loader.settings.twin, None, 0)) as trainer:
+            draft = Detector(loader.settings, trainer.export(), {}, {})
+        scans = (
+            partial(draft.scan, loaded.stacked, loaded.frame.exposure) for loaded in loader.load(samples[:_TIMINGS])
+        )
+        ms = _WHOLE_INSPECTION * 1000 * median([min(repeat(scan, number=1, repeat=_TIMINGS)) for scan in scans] or [0])
+        if ms <= max_ms:
+            return layout
+        shrink = min(math.sqrt(max_ms / ms), _LEAST_SHRINK)
+        preset = preset.model_copy(update={"scales": tuple(scale * shrink for scale in layout.scales)})
+    raise FlawlineError(f"--max-ms {max_ms:g}", "is too short for the detector on this machine", "Allow more")
 
 
 def _finishing_seconds(loop: TrainingLoop, loader: ImageLoader, sample: Sample, images: int) -> float:
