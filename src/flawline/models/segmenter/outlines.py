@@ -18,6 +18,8 @@ _CRUMB_SHARE = 0.1
 """A piece of an outline with less than this share of the largest one's area is dropped."""
 _BELOW_PEAK = 1.0
 """Logits. Where the outliner is sure of no pixel, the outline runs this far below its best one."""
+_UNUSUAL_BOOST = 1.0
+"""A head that has seen no outline marks only a defect's most telling part. Patches this unusual complete it."""
 _SECOND_READING = 0.05
 """From this share of the votes, a second class is kept as a weak candidate, for rules that are strict about it."""
 
@@ -69,12 +71,14 @@ class Outlining:
         for region in regions_of(np.ascontiguousarray(logits[..., 0]), least_score, boost):
             votes = np.average(shares[region.patches], 0, scores[region.patches] + 1e-9)
             first, *others = np.argsort(-votes)
-            name, box, mask = self.names[first], region.box(shape), None
+            name, mask = self.names[first], None
             if self.outliner and name in self.outlined:
                 around = region.grown()
                 inputs = outliner_inputs(resized, exposure, logits, around.cells)
                 mask = _outline(self.outliner({"planes": inputs[None]})[0][0, 0], around, shape)
                 box = np.array(mask_box(mask))
+            else:
+                box = region.joined(boost >= _UNUSUAL_BOOST).box(shape)
             score = float(sigmoid(np.array(region.logit)))
             found.append(Defects([box], [name], [score], [mask if name in self.masked else None]))
             if others and votes[second := others[0]] >= _SECOND_READING:

@@ -36,6 +36,11 @@ class Region(NamedTuple):
         """Return its box in an image of this height and width."""
         return self.cells * np.tile(np.divide(shape[1::-1], self.patches.shape[::-1]), 2)
 
+    def joined(self, others: Array | bool) -> Region:
+        """Return the region with those of the `others`, a boolean map, that are connected to it."""
+        numbers = cv2.connectedComponents((self.patches | others).view(np.uint8))[1]
+        return Region(numbers == numbers[self.patches][0], self.logit)
+
     def grown(self) -> Region:
         """Return the region with the patches that touch it."""
         return Region(cv2.dilate(self.patches.view(np.uint8), _NEIGHBOURS).view(bool), self.logit)
