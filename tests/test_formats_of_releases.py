@@ -14,10 +14,17 @@ from flawline.station.config import StationSettings
 from flawline.station.line import Line, Submission
 from flawline.station.trial import try_draft
 
+FOLDERS = [Path(__file__).parent / f"fixtures/format{number}" for number in range(1, FORMAT + 1)]
+FILES = [
+    pytest.param(folder, file, id=f"{folder.name}/{file}")
+    for folder in FOLDERS
+    for file in json.loads((folder / "expected.json").read_text())["results"]
+]
 
-@pytest.fixture(params=range(1, FORMAT + 1))
-def stored(request, tmp_path):
-    folder = shutil.copytree(Path(__file__).parent / f"fixtures/format{request.param}", tmp_path / "moved")
+
+@pytest.fixture
+def stored(original, tmp_path):
+    folder = shutil.copytree(original, tmp_path / "moved")
     return folder, json.loads((folder / "expected.json").read_text())
 
 
@@ -25,7 +32,7 @@ def column(result, table, name):
     return [row[name] for row in result.get(table, [])]
 
 
-@pytest.mark.parametrize("file", ["golden.flaw", "recipe.toml", "appearance.flaw", "detector.flaw"])
+@pytest.mark.parametrize(("original", "file"), FILES)
 def test_a_stored_model_or_recipe_gives_the_results_that_it_gave(stored, file):
     folder, expected = stored
     for name, then in expected["results"][file].items():
@@ -39,7 +46,7 @@ def test_a_stored_model_or_recipe_gives_the_results_that_it_gave(stored, file):
         assert column(now, "parts", "verdict") == column(then, "parts", "verdict")
 
 
-@pytest.mark.parametrize("file", ["golden.flaw", "appearance.flaw", "detector.flaw"])
+@pytest.mark.parametrize(("original", "file"), [case for case in FILES if case.id.endswith(".flaw")])
 def test_a_stored_model_is_saved_in_todays_format_with_all_that_it_held(stored, file):
     folder, expected = stored
     flawline.load(folder / file).save(folder / "again.flaw")
@@ -50,6 +57,7 @@ def test_a_stored_model_is_saved_in_todays_format_with_all_that_it_held(stored, 
         assert after.to_dict() | {"ms": 0} == before.to_dict() | {"ms": 0}
 
 
+@pytest.mark.parametrize("original", FOLDERS, ids=lambda folder: folder.name)
 def test_a_stored_station_keeps_its_records_images_and_changed_recipe_in_another_place(stored):
     folder, expected = stored
     with closing(Line(folder / "golden.flaw", StationSettings(data_dir=str(folder)))) as line:

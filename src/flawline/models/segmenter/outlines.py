@@ -74,7 +74,7 @@ class Outlining:
             name, mask = self.names[first], None
             if self.outliner and name in self.outlined:
                 around = region.grown()
-                inputs = outliner_inputs(resized, exposure, logits, around.cells)
+                inputs = outliner_inputs(resized, exposure, logits, around.cells.tolist())
                 mask = _outline(self.outliner({"planes": inputs[None]})[0][0, 0], around, shape)
                 box = np.array(mask_box(mask))
             else:
@@ -89,7 +89,7 @@ class Outlining:
 def _outline(pixel_logits: Array, region: Region, shape: tuple[int, ...]) -> Bitmap:
     """Return the mask that the logits of a region's box give within the region, in an image of this `shape`."""
     x0, y0, x1, y1 = region.cells
-    left, top, right, bottom = whole_pixels(region.box(shape).round(6))
+    left, top, right, bottom = whole_pixels(region.box(shape).round(6).tolist())
     size = right - left, bottom - top
     inside = cv2.resize(region.patches[y0:y1, x0:x1].astype(np.uint8), size, interpolation=cv2.INTER_NEAREST_EXACT)
     logits = np.where(inside, cv2.resize(pixel_logits, size), -np.inf)

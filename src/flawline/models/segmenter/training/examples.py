@@ -67,7 +67,8 @@ class Examples:
         self._room = _MAX_PATCHES // patches
         samples = samples[: self._room]
         good_counts = np.cumsum([sample.status == "good" for sample in samples])
-        count = min(np.searchsorted(good_counts, REMEMBERED_PATCHES / patches) + 1, 2 * REMEMBERED_PATCHES // patches)
+        remembered = REMEMBERED_PATCHES // patches
+        count = min(int(np.searchsorted(good_counts, remembered)) + 1, 2 * remembered)
         first: list[SeenView] = []
         for seen in reader.read(samples[:count], self._start + _FIRST_SHARE * (deadline - self._start)):
             first.append(seen._replace(features=seen.features.astype(np.float16)))

@@ -73,7 +73,7 @@ def _network(planes: int) -> nn.Module:
 
 def _crop(random: np.random.Generator, view: View, logits: Array, side: int) -> Array:
     """Return the inputs of `side` by `side` patches at one of the view's defects, with the truth as the last plane."""
-    outline = view.outlines[random.integers(len(view.outlines))]
+    outline = view.outlines[int(random.integers(len(view.outlines)))]
     beside = random.integers(-_HALO, _HALO + 1, size=2) * (random.random() < _BESIDE_SHARE)
     corner = random.choice(np.argwhere(outline.patches)) + beside - random.integers(side, size=2)
     y, x = corner.clip(0, np.subtract(logits.shape[:2], side))
