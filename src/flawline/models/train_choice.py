@@ -23,7 +23,7 @@ from flawline.models.segmenter.patches import MAX_PATCHES
 from flawline.models.segmenter.training.examples import by_priority
 from flawline.models.segmenter.training.guarding import check_good_parts, with_guard
 from flawline.models.segmenter.training.reading import Foundation
-from flawline.models.segmenter.training.resolution import patches_needed
+from flawline.models.segmenter.training.resolution import USUAL_PATCHES, patches_needed
 from flawline.models.segmenter.training.train import CrossValidated, train_segmenter
 
 _PLENTY_OF_DEFECTS = 1000
@@ -73,9 +73,12 @@ class Chooser:
             return Choice(self.segmenter(), "no defect has a box or a mask, which the detector needs")
         if defects >= _PLENTY_OF_DEFECTS:
             return self.detector(f"{defects} labelled defects are plenty for it, and it is much the faster")
-        if 2 * sum(need > MAX_PATCHES for need in needs.values()) >= len(needs):
+        is_mostly_unplaced = 2 * sum(sample.fully_labelled for sample in bad) < len(bad)
+        # Tiles are slow, so they are worth it only if the detector would have to leave out most of the bad images.
+        patches = MAX_PATCHES if is_mostly_unplaced else USUAL_PATCHES
+        if 2 * sum(need > patches for need in needs.values()) >= len(needs):
             return self.detector("the defects are too small for the segmenter's patches")
-        if 2 * sum(sample.fully_labelled for sample in bad) < len(bad):
+        if is_mostly_unplaced:
             return Choice(self.segmenter(), "most bad images have no box or mask, which the detector needs")
         return self._better_of_both()
 

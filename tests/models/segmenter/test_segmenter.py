@@ -174,7 +174,7 @@ def test_plentiful_or_tiny_defects_leave_the_detector_all_its_time(tmp_path):
         [1e9],
         "1000 labelled defects are plenty for it, and it is much the faster",
     )
-    assert chosen([(0, 0, 30, 30)], 3200) == ([1e9], "the defects are too small for the segmenter's patches")
+    assert chosen([(0, 0, 64, 64)], 3200) == ([1e9], "the defects are too small for the segmenter's patches")
 
 
 def test_a_detector_shrinks_its_images_for_max_ms_or_refuses_before_training(tmp_path):
