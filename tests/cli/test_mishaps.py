@@ -69,7 +69,7 @@ def test_an_installation_with_nowhere_to_cache_still_compiles_its_loops(tmp_path
     package = shutil.copytree(
         Path(flawline.__file__).parent, tmp_path / "flawline", ignore=shutil.ignore_patterns("__pycache__")
     )
-    (package / "imaging/__pycache__").touch()  # Unlike a folder's rights, a file in the way stops root too.
+    (package / "metrology/__pycache__").touch()  # Unlike missing rights, a file in the way stops root too.
     nowhere = {"HOME": os.devnull, "XDG_CACHE_HOME": os.devnull, "NUMBA_CACHE_DIR": "", "PYTHONPATH": str(tmp_path)}
     program = (
         "from flawline.metrology.segmentation import _linked_to, np; "

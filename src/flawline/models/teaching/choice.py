@@ -91,7 +91,7 @@ class Chooser:
         if isinstance(aligned, Tested) and aligned.is_sharp and len(images) > _FIRST_TRIAL:
             aligned = self._attempt_aligned(images)
         if isinstance(aligned, Tested) and aligned.is_sharp:
-            return self._chosen(aligned, f"{aligned.summary()}, which leaves no need for a slower method")
+            return self._chosen(aligned, "it finds small defects all over the part, and is the fastest")
         if len(images) < LEAST_PARTS:
             return self._chosen(aligned, f"appearance needs at least {LEAST_PARTS} images")
         if self.lesson.options.tolerance is not None:

@@ -68,9 +68,7 @@ def teach_golden(
     width, height = np.ptp(part.outline, axis=0).round().astype(int) + 1
     progress.say(
         f"Taught a part of {width}x{height} px from {len(used)} of {len(images)} images. "
-        f"The model compares {_compared_in_words(part, region)},"
-    )
-    progress.say(
+        f"The model compares {_compared_in_words(part, region)}, "
         f"lets an edge move by {part.template.tolerance} px, and expects {model.rules.min_parts} or more an image."
     )
     if part.template.flexible:
