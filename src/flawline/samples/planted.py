@@ -27,6 +27,10 @@ _PLAIN_EDGE = 0.2
 """Material is taken, added or moved only at an edge whose sides differ by this share of the exposure."""
 _EDGE_BLUR = 2.0
 """Pixels. Grain is finer than this, and is no edge."""
+_LEAST_EDGE = 4
+"""A part has edges if their pixels number this many times its width, as one edge right across it would."""
+_PLACES = 20_000
+"""How many places on a part defects are drawn among."""
 
 
 class PlantedDefect(NamedTuple):
@@ -132,15 +136,17 @@ class GoodPart:
         # The slope of a blurred step of height h is h / (blur * sqrt(2 pi)).
         self._steps = np.dstack(np.gradient(smooth)[::-1]) * np.float32(_EDGE_BLUR * np.sqrt(2 * np.pi))
         self._edges = np.flatnonzero(body & (np.linalg.norm(self._steps, axis=2) > _PLAIN_EDGE * self.exposure))
-        self._depth = cv2.distanceTransform(np.pad(body, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
-        inside = cv2.distanceTransform(body.view(np.uint8), cv2.DIST_L2, 3)
-        self._outwards = -np.dstack(np.gradient(np.minimum(inside, sum(body.shape)))[::-1])
+        self._depth = cv2.distanceTransform(np.pad(body, 1).view(np.uint8), cv2.DIST_L2, 3)
+        self._has_edges = len(self._edges) > _LEAST_EDGE * np.sqrt(np.count_nonzero(body))
+        random = np.random.default_rng(0)
+        self._places = random.choice(np.flatnonzero(body), _PLACES)
+        self._place_depths = self._depth[1:-1, 1:-1][np.unravel_index(self._places, body.shape)]
+        self._edges = random.choice(self._edges, _PLACES) if self._has_edges else self._edges
 
     @property
     def kinds(self) -> tuple[Kind, ...]:
         """The kinds that can be planted: those of shape only if the part has edges as long as it is wide."""
-        has_edges = len(self._edges) > 4 * np.sqrt(self.body.sum())
-        return SURFACE_KINDS + SHAPE_KINDS if has_edges else SURFACE_KINDS
+        return SURFACE_KINDS + SHAPE_KINDS if self._has_edges else SURFACE_KINDS
 
     def draw_defect(self, random: Generator, kind: Kind, size: float, contrast: float) -> PlantedDefect:
         """Return a defect at a random place that suits its kind."""
@@ -148,7 +154,7 @@ class GoodPart:
             strengths = np.square(self._steps.reshape(-1, 2)[self._edges]).sum(1, dtype=float)
             place = random.choice(self._edges, p=strengths / strengths.sum())
         else:
-            place = random.choice(np.flatnonzero(self._depth >= min(size / 2, 0.7 * self._depth.max())))
+            place = random.choice(self._places[self._place_depths >= min(size / 2, 0.7 * self._place_depths.max())])
         y, x = divmod(int(place), self.body.shape[1])
         return PlantedDefect(kind, size, contrast, x, y)
 
@@ -170,7 +176,9 @@ class GoodPart:
         place, radius = (round(defect.y), round(defect.x)), defect.size / 2
         if defect.kind in SHAPE_KINDS:
             normal = self._steps[place] / np.linalg.norm(self._steps[place])
-            normal *= 1 if normal @ self._outwards[place] >= 0 else -1
+            around = self._depth[place[0] : place[0] + 3, place[1] : place[1] + 3]
+            inwards = around[1, 2] - around[1, 0], around[2, 1] - around[0, 1]
+            normal *= -1 if normal @ inwards > 0 else 1
         else:
             turn = random.uniform(0, 2 * np.pi)
             normal = np.array([np.cos(turn), np.sin(turn)])

@@ -131,6 +131,18 @@ def test_a_round_boss_a_still_print_or_dust_on_a_larger_part_is_not_taken_for_th
     assert [learn_finder(images, None, None, TeachOptions()) for images in (bosses, prints, dusty)] == [None] * 3
 
 
+def test_a_dim_side_without_edges_is_inspected_and_the_background_is_not():
+    def dim_block(seed):
+        x = 60 + 8 * seed
+        bright = fill(SIZE, np.array([(x, 60), (x + 160, 60), (x + 160, 220), (x, 220)]))
+        hollow = fill(SIZE, np.array([(x + 12, 72), (x + 148, 72), (x + 148, 208), (x + 12, 208)]))
+        bright[125:155, : x + 20] = 0
+        return photograph(np.random.default_rng(seed), 20 + 100 * bright * (1 - hollow), 1.5)
+
+    finder = learn_finder(teaching(map(dim_block, range(5))), None, None, TeachOptions())
+    assert finder.region[20:-20, 20:-20].all() and not finder.region[0].any()
+
+
 def test_a_part_is_found_by_one_region_and_inspected_in_another():
     images, (head, shank) = teaching(taught_screws(6)), np.zeros((2, *SIZE[::-1]), bool)
     head[105:175, 75:150] = shank[125:155, 180:220] = True

@@ -38,6 +38,8 @@ _SHARP_BLIND = 0.1
 """The share of the part that such a model may be blind on."""
 _AS_GOOD = 0.05
 """Merits that differ by less are within the self-test's own scatter, and the faster model is taken."""
+_FAR_BEHIND = 0.3
+"""If the first trial of `aligned` has this much less merit than `appearance`, a fair second one is not needed."""
 _ALLOWED_FALSE_REJECTS, _FALSE_REJECT_COST = 0.05, 1.5
 """Each share of false rejects above the first costs as much merit as this many shares of missed defects."""
 
@@ -103,7 +105,7 @@ class Chooser:
                 cause = f"no method suits these images. With aligned, {_why(aligned)}. With appearance, {_why(error)}"
                 raise FlawlineError("teach", cause, error.remedy) from error
             return self._chosen(self._attempt_aligned(images), f"appearance is ruled out ({str(error).rstrip('.')})")
-        if isinstance(aligned, Tested):
+        if isinstance(aligned, Tested) and aligned.merit > appearance.merit - _FAR_BEHIND:
             aligned = self._attempt_aligned(images, appearance)
         if isinstance(aligned, FlawlineError):
             return self._chosen(appearance, f"aligned is ruled out ({_why(aligned)})")

@@ -32,12 +32,13 @@ _STEPS = 7
 """How many of the sizes are tried, up to `_LARGEST` of the part's size."""
 _LARGEST = 0.16
 _EACH_SIZE = 20
+"""Enough to tell nine in ten from seven in ten."""
 _GROSS_SIZE, _GROSS_CONTRAST = 0.25, 0.6
 """A defect of this share of the part's size and exposure is one that nobody could overlook."""
 _GROSS_COUNT = 8
 _SURVEY_PLACES = 36
-_TOGETHER = 4
-"""Up to this many defects share one image, far apart, to save time."""
+_TOGETHER, _PIXELS_FOR_EACH = 4, 500_000
+"""This many defects share one image, far apart, to save time; in a large image, one for each so many pixels."""
 _APART = 0.15
 """The share of the part's size that lies between them at least."""
 _MOST_PIXELS = 12_000_000
@@ -79,7 +80,9 @@ class Plan:
     def sizes(self) -> Sequence[int]:
         """The sizes of the graded defects, in pixels."""
         allowed = [size for size in _SIZES if size > self.min_size] or [round(1.5 * self.min_size)]
-        return [size for size in allowed if size <= _LARGEST * self.part_size][-_STEPS:] or allowed[:1]
+        fitting = [size for size in allowed if size <= _LARGEST * self.part_size] or allowed[:1]
+        # On a large part the steps are doubled, so that they still reach down to small defects.
+        return fitting[::-2][:_STEPS][::-1] if len(fitting) > 1.5 * _STEPS else fitting[-_STEPS:]
 
 
 def run_self_test(candidate: Candidate, plan: Plan, progress: Progress) -> SelfTest:
@@ -87,9 +90,10 @@ def run_self_test(candidate: Candidate, plan: Plan, progress: Progress) -> SelfT
     model = candidate.twin if plan.on_unseen else candidate.model
     bench = _Bench(for_working_images(model, threads=1), plan, progress)
     random = np.random.default_rng(0)
-    graded = bench.trials(_graded(random, plan), "Self-test: sizes")
+    together = max(_TOGETHER, plan.parts[0].body.size // _PIXELS_FOR_EACH)
+    graded = bench.trials(_graded(random, plan), "Self-test: sizes", together)
     gross = bench.trials(_gross(random, plan), "Self-test: gross defects", together=1)
-    survey = bench.trials(_survey(plan, smallest_found(graded)), "Self-test: places")
+    survey = bench.trials(_survey(plan, smallest_found(graded)), "Self-test: places", together)
     first, timed = plan.parts[0], for_working_images(candidate.model)
     ms = float(np.median([timed.inspect(first.working).ms for _ in range(5)]))
     scores = candidate.good_scores
@@ -150,7 +154,7 @@ class _Bench:
     plan: Plan
     progress: Progress
 
-    def trials(self, plantings: Sequence[_Planting], stage: str, together: int = _TOGETHER) -> list[Trial]:
+    def trials(self, plantings: Sequence[_Planting], stage: str, together: int) -> list[Trial]:
         groups, trials = self._groups(plantings, together), []
         for done, found in enumerate(map_in_order(self._try, enumerate(groups), ahead=1), 1):
             trials += found

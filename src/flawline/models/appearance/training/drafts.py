@@ -12,7 +12,7 @@ import numpy as np
 from flawline.core.types import Array, Image
 from flawline.imaging.foreground import edge_strength, edge_threshold, objects_on_background
 from flawline.imaging.light import exposure
-from flawline.imaging.silhouette import grown
+from flawline.imaging.silhouette import grown, outer_shape
 from flawline.locate.correlation import (
     TEMPLATE_SIDE,
     CorrelationLocator,
@@ -31,6 +31,8 @@ _ANY_MATCH, _FOUND = 0.2, 0.5
 """The correlation that counts as a match while learning, and on the line, where a damaged part must still be found."""
 _MARGIN, _RIM = 0.04, 0.015
 """The view reaches the first share of the part's length beyond it, and the second is inspected, for burrs."""
+_WIDEST_GAP = 0.2
+"""Gaps in a part of up to this share of its length belong to it: a dim side shows no edges, and must be inspected."""
 _SOMETIMES_PART = 0.2
 """A place is inspected if this share of the images show the part there. Fewer show dust."""
 DOMAIN_REACH = {"plain": 4, "disc": -6, "marked": 0}
@@ -214,11 +216,22 @@ def _with_common_body(finder: PartFinder, seen: Sequence[tuple[View, Image]]) ->
         if on_part := [piece for piece in pieces if (piece & bodies[0]).sum() > 0.5 * piece.sum()]:
             bodies.append(np.any(on_part, 0))
     shares = np.mean(bodies, 0)
-    anywhere = shares >= min(_SOMETIMES_PART, shares.max())
+    gap = _WIDEST_GAP * max(height, width)
+    anywhere, mostly = (_closed(shares >= min(share, shares.max()), gap) for share in (_SOMETIMES_PART, 0.5))
     to_wide, size = _upright_box(anywhere, 0, _MARGIN)
-    body = pulled_back((shares >= min(0.5, shares.max())).view(np.uint8), to_wide, size[::-1]) > 0
+    body = pulled_back(mostly.view(np.uint8), to_wide, size[::-1]) > 0
     moved = reach - to_wide[:, 2]
     settings = finder.settings.model_copy(update={"anchor": tuple((finder.settings.anchor + moved).tolist())})
     # Dust on the background is no defect of the part.
     region = grown(pulled_back(anywhere.view(np.uint8), to_wide, size[::-1]) > 0, round(_RIM * max(size)))
     return replace(finder, settings=settings, body=body, region=region, origin=finder.origin + moved)
+
+
+def _closed(pixels: Array, gap: float) -> Array:
+    """Return boolean pixels with their gaps and bays of up to this width closed, and their holes filled."""
+    reach = math.ceil(gap / 2)
+    near = (
+        cv2.distanceTransform(np.pad(~pixels, reach + 2, constant_values=True).view(np.uint8), cv2.DIST_L2, 5) <= reach
+    )
+    closed = cv2.distanceTransform(outer_shape(near).view(np.uint8), cv2.DIST_L2, 5) > reach
+    return closed[reach + 2 : -reach - 2, reach + 2 : -reach - 2] | pixels

@@ -12,9 +12,9 @@ from flawline.models.appearance.levels.maps import KINDS, PATCH
 LEAST_PARTS = 3
 FALSE_REJECT_RATES = np.array([0.04, 0.03, 0.02])
 """The rates that the limit may be set for. A lower one is taken only if it costs next to no synthetic defects."""
-_LEFT_OUT_EXCESS = 0.35
+_LEFT_OUT_EXCESS = 0.25
 """Spreads. A part left out is judged by one network and a smaller memory, and scores this much higher than a new part
-will. On six development sets it was 0.2 to 1.2."""
+will. On development sets it was mostly 0.2 to 0.7, and nothing where the first images were much alike."""
 _LEAST_LIMIT = BASE + 1.25
 """A few parts that happen to be very alike do not bring the limit nearer than this."""
 _ODD = 2.5
@@ -30,7 +30,7 @@ def units_of(maps: Sequence[Sequence[Array]], share: float = 0.9) -> Limits:
     """
     peaks = np.array([[values.max() for values in levels] for levels in maps], float)
     usual, high = np.quantile(peaks, (0.5, share), axis=0)
-    floors = [*[1 + 10 / len(maps)] * KINDS, 1.5 + 8 / len(maps), 0.1, 0.2]
+    floors = [*[1 + 10 / len(maps)] * KINDS, 2.5 + 8 / len(maps), 0.1, 0.2]
     return Limits(usual=tuple(usual.tolist()), spreads=tuple(np.maximum(high - usual, floors).tolist()))
 
 
