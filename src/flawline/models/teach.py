@@ -21,7 +21,7 @@ from flawline.models.load import load_model
 from flawline.models.options import TeachingImage, TeachOptions
 from flawline.models.teaching.additions import check_covered, review_additions
 from flawline.models.teaching.candidate import Lesson
-from flawline.models.teaching.choice import Chooser, Tested
+from flawline.models.teaching.choice import Chooser, Contender
 from flawline.models.teaching.known_bad import NamedImage, keep_rejecting, lower_threshold, remember
 from flawline.models.teaching.regions import Shape, marked_region, shape_pixels
 from flawline.models.teaching.sources import good_images, named_images
@@ -121,7 +121,7 @@ def _working(grey_map: GreyMap, source: ImageSource) -> Image:
     return grey_map.apply(read_image(source))
 
 
-def _teach_by(method: str, chooser: Chooser) -> Tested:
+def _teach_by(method: str, chooser: Chooser) -> Contender:
     if method == "auto":
         return chooser.auto()
     if method != "appearance":
@@ -132,7 +132,7 @@ def _teach_by(method: str, chooser: Chooser) -> Tested:
 
 
 def _finished(
-    tested: Tested,
+    tested: Contender,
     sources: Sequence[NamedImage],
     known_bad: Sequence[NamedImage],
     report: PathLike | None,

@@ -45,7 +45,7 @@ _ALLOWED_FALSE_REJECTS, _FALSE_REJECT_COST = 0.05, 1.5
 
 
 @dataclass(frozen=True)
-class Tested:
+class Contender:
     """A candidate with its self-test, and the share of the known bad parts that it rejects; 1 if there are none."""
 
     candidate: Candidate
@@ -86,13 +86,13 @@ class Chooser:
     known_bad: Sequence[NamedImage]
     progress: Progress
 
-    def auto(self) -> Tested:
+    def auto(self) -> Contender:
         """Return the fastest of the models that are as good as the best and fit the cycle time, and say why."""
         images = self.lesson.images
         aligned = self._attempt_aligned(spread_over(images, _FIRST_TRIAL))
-        if isinstance(aligned, Tested) and aligned.is_sharp and len(images) > _FIRST_TRIAL:
+        if isinstance(aligned, Contender) and aligned.is_sharp and len(images) > _FIRST_TRIAL:
             aligned = self._attempt_aligned(images)
-        if isinstance(aligned, Tested) and aligned.is_sharp:
+        if isinstance(aligned, Contender) and aligned.is_sharp:
             return self._chosen(aligned, "it finds small defects all over the part, and is the fastest")
         if len(images) < LEAST_PARTS:
             return self._chosen(aligned, f"appearance needs at least {LEAST_PARTS} images")
@@ -105,7 +105,7 @@ class Chooser:
                 cause = f"no method suits these images. With aligned, {_why(aligned)}. With appearance, {_why(error)}"
                 raise FlawlineError("teach", cause, error.remedy) from error
             return self._chosen(self._attempt_aligned(images), f"appearance is ruled out ({str(error).rstrip('.')})")
-        if isinstance(aligned, Tested) and aligned.merit > appearance.merit - _FAR_BEHIND:
+        if isinstance(aligned, Contender) and aligned.merit > appearance.merit - _FAR_BEHIND:
             aligned = self._attempt_aligned(images, appearance)
         if isinstance(aligned, FlawlineError):
             return self._chosen(appearance, f"aligned is ruled out ({_why(aligned)})")
@@ -119,8 +119,8 @@ class Chooser:
         self,
         method: Literal["aligned", "contour"],
         images: Sequence[TeachingImage] | None = None,
-        rival: Tested | None = None,
-    ) -> Tested:
+        rival: Contender | None = None,
+    ) -> Contender:
         """Return a golden-part model of the lesson or of some of its `images`, tested on a `rival`'s plan if given."""
         images, log = images or self.lesson.images, MessageLog()
         self.progress.advance(f"Teaching {method}", 0)
@@ -138,7 +138,7 @@ class Chooser:
         candidate = Candidate(method, model, twin, left_out, _scores(twin, left_out), log.messages)
         return self._within_time(self._tested(candidate, images, rival.plan if rival else None))
 
-    def appearance(self, may_follow_region: bool = False) -> Tested:
+    def appearance(self, may_follow_region: bool = False) -> Contender:
         """Return the most accurate appearance model that fits the cycle time."""
         lesson, max_ms = self.lesson, self.lesson.options.max_ms
         finder = None
@@ -154,7 +154,9 @@ class Chooser:
                 return tested
         raise self._too_slow("appearance", ms)
 
-    def _attempt_aligned(self, images: Sequence[TeachingImage], rival: Tested | None = None) -> Tested | FlawlineError:
+    def _attempt_aligned(
+        self, images: Sequence[TeachingImage], rival: Contender | None = None
+    ) -> Contender | FlawlineError:
         try:
             return self.golden("aligned", images, rival)
         except FlawlineError as error:
@@ -166,7 +168,7 @@ class Chooser:
         lesson = self.lesson
         return teach_golden(images, lesson.region, lesson.grey_map, method, lesson.options, progress, lesson.locating)
 
-    def _tested(self, candidate: Candidate, images: Sequence[TeachingImage], plan: Plan | None) -> Tested:
+    def _tested(self, candidate: Candidate, images: Sequence[TeachingImage], plan: Plan | None) -> Contender:
         method, tried = candidate.method, spread_over(images, _FIRST_TRIAL)
         passing = _passing(candidate.model, tried)
         # Those that it named and left out as unlike the others are rightly rejected.
@@ -184,9 +186,9 @@ class Chooser:
             remedy = "Teach from good parts that look more alike, mark one with --roi, or try another --method"
             raise FlawlineError(f"the {method} model", cause, remedy)
         rejected_bad = [candidate.model.inspect(source).verdict != "ok" for _, source in self.known_bad]
-        return Tested(candidate, plan, test, float(np.mean(rejected_bad or [True])))
+        return Contender(candidate, plan, test, float(np.mean(rejected_bad or [True])))
 
-    def _within_time(self, tested: Tested) -> Tested:
+    def _within_time(self, tested: Contender) -> Contender:
         if tested.test.ms > (self.lesson.options.max_ms or np.inf):
             raise self._too_slow(tested.candidate.method, tested.test.ms)
         return tested
@@ -195,7 +197,7 @@ class Chooser:
         cause = f"is not met: the fastest {method} model takes {ms:.0f} ms on this machine"
         return FlawlineError(f"--max-ms {self.lesson.options.max_ms:g}", cause, "Allow more, or mark less with --roi")
 
-    def _chosen(self, tested: Tested | FlawlineError, reason: str) -> Tested:
+    def _chosen(self, tested: Contender | FlawlineError, reason: str) -> Contender:
         if isinstance(tested, FlawlineError):
             raise tested
         why = f"Using the method {tested.candidate.method}, because {reason}."

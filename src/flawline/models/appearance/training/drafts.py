@@ -32,7 +32,7 @@ _ANY_MATCH, _FOUND = 0.2, 0.5
 _MARGIN, _RIM = 0.04, 0.015
 """The view reaches the first share of the part's length beyond it, and the second is inspected, for burrs."""
 _WIDEST_GAP = 0.2
-"""Gaps in a part of up to this share of its length belong to it: a dim side shows no edges, and must be inspected."""
+"""Gaps in a part's outline of up to this share of its length are closed."""
 _SOMETIMES_PART = 0.2
 """A place is inspected if this share of the images show the part there. Fewer show dust."""
 DOMAIN_REACH = {"plain": 4, "disc": -6, "marked": 0}
@@ -216,8 +216,10 @@ def _with_common_body(finder: PartFinder, seen: Sequence[tuple[View, Image]]) ->
         if on_part := [piece for piece in pieces if (piece & bodies[0]).sum() > 0.5 * piece.sum()]:
             bodies.append(np.any(on_part, 0))
     shares = np.mean(bodies, 0)
-    gap = _WIDEST_GAP * max(height, width)
-    anywhere, mostly = (_closed(shares >= min(share, shares.max()), gap) for share in (_SOMETIMES_PART, 0.5))
+    mostly = _closed(shares >= min(0.5, shares.max()), _WIDEST_GAP * max(height, width))
+    # A dim side shows no edges, so all within the hull is inspected.
+    hull = cv2.convexHull(cv2.findNonZero((shares >= min(_SOMETIMES_PART, shares.max())).view(np.uint8)))
+    anywhere = cv2.fillConvexPoly(np.zeros(shares.shape, np.uint8), hull, 1) > 0
     to_wide, size = _upright_box(anywhere, 0, _MARGIN)
     body = pulled_back(mostly.view(np.uint8), to_wide, size[::-1]) > 0
     moved = reach - to_wide[:, 2]

@@ -24,7 +24,7 @@ _LEAST_PART_PX = 1000
 """What covers fewer pixels is a speck of dust on the surface that is to be inspected."""
 _SMALL_PART = 0.1
 """What covers less of the frame and never moves may be a feature of a larger part, all of which must be inspected."""
-_MOVES = 0.02
+_MOVES = 0.05
 """A part moves if its places span this share of its length."""
 _FIXTURE_GAIN = 0.1
 """A disc lies in a fixture if its surroundings correlate this much better when they are not turned with it."""
