@@ -201,12 +201,13 @@ def test_a_named_defect_absorbs_its_double_but_not_a_crack_through_it():
     assert (merged.labels.tolist(), merged.scores.tolist()) == (["pinhole", "anomaly"], [0.9, 0.7])
 
 
-def test_a_detector_names_what_it_knows_and_a_taught_model_catches_the_rest(detector_file, tmp_path):
+def test_a_detector_names_what_it_knows_and_a_taught_model_catches_the_rest(detector_file, narrow_backbones, tmp_path):
     seed = next(n for n in range(50) if render_ceramic(np.random.default_rng(n), 1)[1].labels[0] == "impurity")
     (clean, _), (image, truth) = (render_ceramic(np.random.default_rng(seed), count) for count in (0, 1))
     # Random weights tell little apart, so the good images are all of this one glaze.
     good = [photograph(np.random.default_rng(n), clean, 1.5, 0.1) for n in range(6)]
-    flawline.teach(good, method="appearance", weights="random").save(tmp_path / "good.flaw")
+    with narrow_backbones():
+        flawline.teach(good, method="appearance", weights="random").save(tmp_path / "good.flaw")
     (tmp_path / "r.toml").write_text(f"models = ['good.flaw', '{detector_file}']")
     x = 60 if truth.boxes[0, 0] > 320 else 480
     image[100:400, x : x + 100] += np.random.default_rng(0).integers(25, size=(300, 100), dtype=np.uint8)
