@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import flawline
-from flawline.imaging.frames import BLANK, FrameLimits, FrameSizes, frame_stats
+from flawline.imaging.frame_checks import BLANK, FrameLimits, FrameSizes, frame_stats
 from flawline.imaging.light import GreyMap
 from flawline.samples.drawing import photograph, smooth_noise
 from flawline.samples.metal import HOLES

@@ -10,8 +10,9 @@ import flawline
 from flawline import Defects, FlawlineError
 from flawline.core.boxes import intersections
 from flawline.core.decide import decide
+from flawline.core.limits import Limit
 from flawline.core.records import from_record, to_record
-from flawline.core.rules import Limit, Rules
+from flawline.core.rules import Rules
 from flawline.imaging.decode import write_image
 from flawline.recipes.combine import combined
 from flawline.recipes.coverage import coverage_faults

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from flawline import Defects
 from flawline.core.decide import decide
-from flawline.core.rules import Limit, Rules
+from flawline.core.limits import Limit
+from flawline.core.rules import Rules
 from flawline.recipes.combine import combined
 
 CLASSES = "pit", "anomaly", "unknown object"

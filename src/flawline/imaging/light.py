@@ -11,7 +11,7 @@ from pydantic import Field
 from flawline.core.settings import Settings
 from flawline.core.types import Array, Image
 from flawline.imaging.band import Band, band_levels
-from flawline.imaging.colour import NO_COLOUR, PLAIN_COLOUR, coloured_cells, unlearned_colour
+from flawline.imaging.colour_checks import NO_COLOUR, PLAIN_COLOUR, coloured_cells, unlearned_colour
 
 _WHITES = (255.0, 1023.0, 4095.0, 16383.0, 65535.0)
 """The greatest values of 8, 10, 12, 14 and 16 bits."""

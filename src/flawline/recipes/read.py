@@ -9,7 +9,8 @@ from pydantic import Field, ValidationError
 
 from flawline.core.errors import FlawlineError
 from flawline.core.files import parse_toml, read_settings_text
-from flawline.core.rules import Limit, Rules
+from flawline.core.limits import Limit
+from flawline.core.rules import Rules
 from flawline.core.settings import Settings, first_complaint
 from flawline.metrology.calibration import Scale
 from flawline.metrology.gauges import Gauge, GaugeSettings

@@ -10,7 +10,7 @@ from pydantic import Field, PositiveFloat, model_validator
 from flawline.core.defects import NO_PART, Defects
 from flawline.core.errors import FlawlineError
 from flawline.core.inspection import Part
-from flawline.core.rules import WHOLLY
+from flawline.core.limits import WHOLLY
 from flawline.core.settings import Settings
 from flawline.core.types import Array, Image
 from flawline.imaging.light import displayable

@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 
 from flawline.core.types import Image
-from flawline.imaging.frames import frame_stats
+from flawline.imaging.frame_checks import frame_stats
 from flawline.models.base import ModelSettings
 from flawline.station.alarms import Alarms
 

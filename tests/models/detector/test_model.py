@@ -7,7 +7,7 @@ import pytest
 
 import flawline
 from flawline.core.boxes import box_iou
-from flawline.imaging.likeness import likeness_limit
+from flawline.imaging.frame_likeness import likeness_limit
 from flawline.models.detector import model as detector_module
 from flawline.models.detector.candidates import LinkMap, candidates_of, chains_of
 from flawline.samples.ceramic import render_ceramic
@@ -123,7 +123,7 @@ def test_inspecting_needs_no_pytorch(detector_file, plate_file):
     script = f"""
 import sys; sys.modules["torch"] = None
 import flawline, numpy
-from flawline.imaging.likeness import likeness_limit
+from flawline.imaging.frame_likeness import likeness_limit
 from flawline.samples.ceramic import render_ceramic
 image = render_ceramic(numpy.random.default_rng(99), 6)[0]
 print(*(flawline.load(path).inspect(image).verdict for path in {[str(detector_file), str(plate_file)]}))

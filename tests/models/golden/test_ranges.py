@@ -5,8 +5,9 @@ import pytest
 
 import flawline
 from flawline import FlawlineError
+from flawline.core.limits import Limit
 from flawline.core.progress import SILENT
-from flawline.core.rules import Limit, Rules
+from flawline.core.rules import Rules
 from flawline.imaging.light import GreyMap
 from flawline.imaging.silhouette import grown
 from flawline.metrology.gauges import Gauge, GaugeSettings

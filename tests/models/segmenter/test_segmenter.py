@@ -11,9 +11,10 @@ import pytest
 import flawline
 from flawline import Defects, FlawlineError
 from flawline.core.decide import decide
+from flawline.core.limits import Limit
 from flawline.core.masks import Bitmap, mask_box
 from flawline.core.progress import MessageLog
-from flawline.core.rules import Limit, Rules
+from flawline.core.rules import Rules
 from flawline.core.sample import Sample
 from flawline.datasets.dataset import Dataset
 from flawline.datasets.splits import class_of_folder, folds_of

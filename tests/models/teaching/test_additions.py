@@ -6,9 +6,10 @@ import pytest
 
 import flawline
 from flawline import FlawlineError
+from flawline.core.limits import Limit
 from flawline.core.progress import MessageLog
 from flawline.core.records import from_record, to_record
-from flawline.core.rules import Limit, Rules
+from flawline.core.rules import Rules
 from flawline.imaging.decode import read_image, write_image
 from flawline.samples.metal import HOLES
 

@@ -15,7 +15,7 @@ from flawline.core.errors import FlawlineError
 from flawline.core.inspection import Findings, Pose
 from flawline.core.types import Array, Boxes, Image, ImageSource
 from flawline.imaging.decode import read_image
-from flawline.imaging.frames import BLANK, BLURRED, FrameLimits, frame_stats
+from flawline.imaging.frame_checks import BLANK, BLURRED, FrameLimits, frame_stats
 from flawline.imaging.regions import regions_above
 from flawline.locate.correlation import compose, zoom_matrix
 from flawline.modelfile.archive import ModelFile

@@ -11,8 +11,8 @@ from flawline.core.defects import Defects
 from flawline.core.errors import FlawlineError
 from flawline.core.inspection import Findings
 from flawline.core.types import Array, Boxes, Image
-from flawline.imaging.frames import FrameLimits, frame_stats
-from flawline.imaging.likeness import UNLIKE, signature_distances, signature_of
+from flawline.imaging.frame_checks import FrameLimits, frame_stats
+from flawline.imaging.frame_likeness import UNLIKE, signature_distances, signature_of
 from flawline.imaging.planes import GRID, TILE, TILE_MARGIN, normalise, padded_batch, pyramid, with_twin
 from flawline.imaging.tiles import tiles
 from flawline.modelfile.archive import ModelFile

@@ -15,7 +15,7 @@ from flawline.core.masks import mask_box
 from flawline.core.rules import Rules
 from flawline.core.types import Array, Image, ImageSource
 from flawline.imaging.decode import read_image
-from flawline.imaging.frames import BLOWN_OUT, DARK, FrameSizes, frame_stats
+from flawline.imaging.frame_checks import BLOWN_OUT, DARK, FrameSizes, frame_stats
 from flawline.imaging.light import noise_level, to_grey
 from flawline.locate.locator import LEAST_SCORE, pyramid
 from flawline.metrology.gauges import TaughtPicture

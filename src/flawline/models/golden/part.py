@@ -14,7 +14,7 @@ from flawline.core.inspection import Pose
 from flawline.core.masks import Polygons, mask_box
 from flawline.core.settings import Settings
 from flawline.core.types import Array, Image
-from flawline.imaging.frames import BLOWN_OUT, BLURRED, DARK
+from flawline.imaging.frame_checks import BLOWN_OUT, BLURRED, DARK
 from flawline.imaging.silhouette import grown
 from flawline.locate.locator import Locator, pose_matrix
 from flawline.metrology.gauges import TaughtPicture

@@ -9,8 +9,8 @@ from pydantic import Field
 from flawline.core.defects import Defects
 from flawline.core.inspection import Findings
 from flawline.core.types import Array, Image
-from flawline.imaging.frames import FrameLimits, frame_stats
-from flawline.imaging.likeness import UNLIKE, signature_distances, signature_of
+from flawline.imaging.frame_checks import FrameLimits, frame_stats
+from flawline.imaging.frame_likeness import UNLIKE, signature_distances, signature_of
 from flawline.modelfile.archive import ModelFile
 from flawline.modelfile.runtime import open_graph
 from flawline.models.base import Model, ModelSettings

@@ -8,8 +8,8 @@ from fastapi import APIRouter, File, Form, HTTPException, UploadFile
 from fastapi.responses import Response
 from pydantic import Field
 
+from flawline.core.limits import Limit
 from flawline.core.progress import MessageLog
-from flawline.core.rules import Limit
 from flawline.core.settings import Settings
 from flawline.core.types import Image
 from flawline.imaging.decode import decode_image

@@ -18,7 +18,7 @@ from flawline.core.progress import Progress
 from flawline.core.rules import Rules
 from flawline.core.types import Array
 from flawline.datasets.copies import alike_by_look, alike_by_name, join
-from flawline.imaging.frames import FrameLimits, FrameStats, frame_stats, usual_sharpness
+from flawline.imaging.frame_checks import FrameLimits, FrameStats, frame_stats, usual_sharpness
 from flawline.locate.correlation import Match
 from flawline.modelfile.archive import provenance
 from flawline.models.appearance.fusion import Limits

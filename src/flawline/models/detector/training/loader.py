@@ -14,7 +14,7 @@ from flawline.core.types import Array, Image, PathLike
 from flawline.datasets.layout import Layout
 from flawline.datasets.tracing import with_lines
 from flawline.imaging.decode import read_image
-from flawline.imaging.frames import FrameLimits, FrameStats, frame_stats, usual_sharpness
+from flawline.imaging.frame_checks import FrameLimits, FrameStats, frame_stats, usual_sharpness
 from flawline.imaging.light import GreyMap, to_grey
 from flawline.imaging.twins import Twins
 from flawline.models.detector.golden_image import golden_image

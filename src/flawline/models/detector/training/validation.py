@@ -14,7 +14,7 @@ from flawline.core.types import Array
 from flawline.datasets.splits import group_of
 from flawline.evaluation.metrics import measure
 from flawline.evaluation.thresholds import ThresholdTarget
-from flawline.imaging.likeness import likeness_limit
+from flawline.imaging.frame_likeness import likeness_limit
 from flawline.models.detector.model import Detector
 from flawline.models.detector.training.loader import ImageLoader
 

@@ -10,7 +10,7 @@ from flawline.core.errors import FlawlineError
 from flawline.core.progress import Progress
 from flawline.core.rules import Rules
 from flawline.core.types import Array
-from flawline.imaging.frames import FrameSizes, frame_stats, usual_sharpness
+from flawline.imaging.frame_checks import FrameSizes, frame_stats, usual_sharpness
 from flawline.imaging.light import GreyMap
 from flawline.locate.locator import LEAST_SCORE
 from flawline.locate.scale import AS_TAUGHT

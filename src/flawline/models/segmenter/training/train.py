@@ -20,9 +20,9 @@ from flawline.datasets.tracing import is_shaped
 from flawline.evaluation.metrics import measure
 from flawline.evaluation.thresholds import ThresholdTarget
 from flawline.imaging.decode import read_image
-from flawline.imaging.frames import FrameLimits, usual_sharpness
+from flawline.imaging.frame_checks import FrameLimits, usual_sharpness
+from flawline.imaging.frame_likeness import likeness_limit
 from flawline.imaging.light import GreyMap
-from flawline.imaging.likeness import likeness_limit
 from flawline.modelfile.archive import provenance
 from flawline.modelfile.runtime import open_graph
 from flawline.models.advice import doubted_labels, predicted_rate

@@ -17,7 +17,7 @@ from flawline.core.progress import Progress
 from flawline.core.sample import Sample
 from flawline.core.types import Array, Image
 from flawline.imaging.decode import read_image
-from flawline.imaging.frames import FrameStats, frame_stats
+from flawline.imaging.frame_checks import FrameStats, frame_stats
 from flawline.imaging.light import GreyMap
 from flawline.models.foundation import PATCH, FoundationFeatures
 from flawline.models.segmenter.model import frame_signature
