@@ -143,6 +143,14 @@ def test_a_dim_side_without_edges_is_inspected_and_the_background_is_not():
     assert finder.region[20:-20, 20:-20].all() and not finder.region[0].any()
 
 
+def test_a_view_shows_plain_background_beyond_the_frame():
+    finder = learn_finder(teaching(taught_screws(5)), None, None, TeachOptions())
+    scene = screws(32, (71, 140, 0))
+    scene[130:150, 0] = 120
+    (view,) = finder.views(scene)
+    assert view.in_frame(np.zeros((1, 2)))[0, 0] < -3 and (view.pixels[:, 0] == 200).all()
+
+
 def test_a_part_is_found_by_one_region_and_inspected_in_another():
     images, (head, shank) = teaching(taught_screws(6)), np.zeros((2, *SIZE[::-1]), bool)
     head[105:175, 75:150] = shank[125:155, 180:220] = True

@@ -16,7 +16,7 @@ from flawline.core.settings import Settings
 from flawline.core.types import Array, Image
 from flawline.imaging.foreground import edge_strength, objects_above
 from flawline.imaging.light import exposure
-from flawline.imaging.silhouette import grown
+from flawline.imaging.silhouette import grown, rim_pixels
 from flawline.locate.correlation import CorrelationLocator, Match, compose, thumbnail, zoom_matrix
 
 _NEAR_MISS = 0.7
@@ -148,7 +148,9 @@ class PartFinder:
         to_template = compose(zoom_matrix(self.settings.zoom), np.column_stack([np.eye(2), -self.origin]))
         to_frame = compose(zoom_matrix(1 / self.settings.zoom), compose(match.matrix, to_template))
         flags, size = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP, self.body.shape[::-1]
-        pixels = cv2.warpAffine(working, to_frame, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+        # Beyond the frame lies more background. Its last pixels, drawn out into streaks, would look like a defect.
+        background = np.atleast_1d(np.median(rim_pixels(working), axis=0)).tolist()
+        pixels = cv2.warpAffine(working, to_frame, size, flags=flags, borderValue=background)
         if self.settings.blank_outside:
             pixels[~self.body] = 0
         return View(pixels, to_frame, exposure(pixels), match)
