@@ -27,6 +27,8 @@ _SHARP_LEVEL_SHARE = 0.5
 _SHARP_STEP_SHARE = 0.4
 _STEEP_PERCENTILE = 90
 """An outline is sharp where its step is over those shares of Otsu's threshold, or of this percentile of its steps."""
+_INNER_STEP_SHARE = 0.5
+"""A step of this share of Otsu's level within five pixels is an edge of the part. A shadow fades more slowly."""
 _SHADOWLESS_SHARE = 0.85
 """An outline with more than this share of it sharp has no shadow worth cutting off."""
 
@@ -89,7 +91,10 @@ def _without_shadows(silhouette: Array, smooth: Array, otsu_level: float) -> Arr
     sharp = outline[steps > min_step]
     if len(sharp) > _SHADOWLESS_SHARE * len(outline) or len(sharp) < 3:
         return silhouette
-    hull = cv2.fillConvexPoly(np.zeros(silhouette.shape, np.uint8), cv2.convexHull(sharp), 1)
+    # Where the shadow lies against the part, the part's own side is a sharp edge inside the silhouette.
+    inner = np.argwhere(silhouette & (gradient > _INNER_STEP_SHARE * otsu_level))[:, ::-1]
+    corners = cv2.convexHull(np.vstack([sharp, inner]).astype(np.int32))
+    hull = cv2.fillConvexPoly(np.zeros(silhouette.shape, np.uint8), corners, 1)
     return silhouette & grown(hull, 1)
 
 

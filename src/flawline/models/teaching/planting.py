@@ -37,6 +37,8 @@ _GROSS_SIZE, _GROSS_CONTRAST = 0.25, 0.6
 """A defect of this share of the part's size and exposure is one that nobody could overlook."""
 _GROSS_COUNT = 8
 _SURVEY_PLACES = 36
+_LEAST_SURVEY_PX = 11
+"""A place counts as blind only if spots of at least this size pass: smaller ones hide in any edge's tolerance."""
 _TOGETHER, _PIXELS_FOR_EACH = 4, 500_000
 """This many defects share one image, far apart, to save time; in a large image, one for each so many pixels."""
 _APART = 0.15
@@ -139,7 +141,8 @@ def _gross(random: Generator, plan: Plan) -> list[_Planting]:
 def _survey(plan: Plan, smallest: float | None) -> list[_Planting]:
     """Return spots on an even grid over the first part: of the smallest size found, or a middling one, and smaller."""
     body, sizes = plan.parts[0].body, plan.sizes
-    largest = min(smallest or sizes[-1], sizes[max(len(sizes) - 3, 0)])
+    middling = sizes[max(len(sizes) - 3, 0)]
+    largest = max(min(smallest or middling, middling), _LEAST_SURVEY_PX, sizes[0])
     step = max(1, round(plan.part_size / np.sqrt(_SURVEY_PLACES)))
     places = np.argwhere(body[step // 2 :: step, step // 2 :: step]) * step + step // 2
     if len(places) < _SURVEY_PLACES / 2:  # A thin part slips through the grid.

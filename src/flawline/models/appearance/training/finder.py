@@ -76,8 +76,11 @@ def _found_by_itself(workings: Sequence[Image], options: TeachOptions) -> PartFi
         if len(objects) > 1 and len(draft.finder.views(workings[0])) < len(objects):
             together = np.any(objects, 0)
             draft = _best_draft(workings, Outline(together, together, "plain"), options)
-        is_part = draft.recurs and (draft.travel > _MOVES or draft.finder.body.sum() > _SMALL_PART * objects[0].size)
-        return draft.finder if is_part else None
+        if not draft.recurs:
+            return None
+        pose_matters = any(option is not None for option in (options.max_angle, options.max_scale, options.parts))
+        is_large = draft.finder.body.sum() > _SMALL_PART * objects[0].size
+        return draft.finder if pose_matters or is_large or draft.travel > _MOVES else None
     if (disc := largest_disc(workings[0])) is not None:
         draft = _best_draft(workings, Outline(disc, disc, "disc"), options)
         return draft.finder if draft.recurs and _lies_in_fixture(draft, workings) else None
