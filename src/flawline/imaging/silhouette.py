@@ -29,6 +29,8 @@ _STEEP_PERCENTILE = 90
 """An outline is sharp where its step is over those shares of Otsu's threshold, or of this percentile of its steps."""
 _INNER_STEP_SHARE = 0.5
 """A step of this share of Otsu's level within five pixels is an edge of the part. A shadow fades more slowly."""
+_STROKE_REACH = 3
+"""Pixels. Gaps of up to twice this width are strokes of print, and no holes."""
 _SHADOWLESS_SHARE = 0.85
 """An outline with more than this share of it sharp has no shadow worth cutting off."""
 
@@ -95,7 +97,8 @@ def _without_shadows(silhouette: Array, smooth: Array, otsu_level: float) -> Arr
     inner = np.argwhere(silhouette & (gradient > _INNER_STEP_SHARE * otsu_level))[:, ::-1]
     corners = cv2.convexHull(np.vstack([sharp, inner]).astype(np.int32))
     hull = cv2.fillConvexPoly(np.zeros(silhouette.shape, np.uint8), corners, 1)
-    return silhouette & grown(hull, 1)
+    # Lettering on such a part can be as light as the background, but is lit as the part is.
+    return grown(grown(silhouette, _STROKE_REACH), -_STROKE_REACH) & grown(hull, 1)
 
 
 def outer_shape(silhouette: Array) -> Array:
