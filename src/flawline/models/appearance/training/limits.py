@@ -17,8 +17,8 @@ _LEFT_OUT_EXCESS = 0.25
 will. On development sets it was mostly 0.2 to 0.7, and nothing where the first images were much alike."""
 _LEAST_LIMIT = BASE + 1.25
 """A few parts that happen to be very alike do not bring the limit nearer than this."""
-_ODD = 2.5
-"""A view with this many times the usual strength is unlike the others."""
+_ODD = 4.0
+"""A view with this many times the usual strength may be of a bad part. Rare good ones among a dozen reach nearly 3."""
 _MANY_VIEWS = 40
 
 
