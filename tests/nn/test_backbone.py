@@ -5,12 +5,17 @@ from torch import nn
 
 from flawline import FlawlineError
 from flawline.nn.backbone import Backbone
-from flawline.nn.weights import EFFICIENTNET, MOBILENET, VGG16, backbone_weights
+from flawline.nn.weights import MOBILENET, VGG16, backbone_weights
 
 
 @pytest.mark.parametrize(
     ("name", "widths"),
-    [(MOBILENET, (32, 64, 96)), (EFFICIENTNET, (24, 40, 112)), ("resnet18", (64, 128, 256)), (VGG16, (256, 512, 512))],
+    [
+        (MOBILENET, (32, 64, 96)),
+        ("efficientnet_b0.ra_in1k", (24, 40, 112)),
+        ("resnet18", (64, 128, 256)),
+        (VGG16, (256, 512, 512)),
+    ],
 )
 def test_a_backbone_has_its_true_strides_and_no_layer_beyond_them(name, widths):
     with torch.device("meta"):

@@ -90,7 +90,8 @@ def pulled_back(scene: Array, matrix: Array, shape: tuple[int, ...]) -> Array:
     return cv2.warpAffine(scene, matrix, shape[1::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE)
 
 
-def _wrapped(degrees: float) -> float:
+def wrapped(degrees: float) -> float:
+    """Return the same turn from -180 up to 180 degrees."""
     return (degrees + 180) % 360 - 180
 
 
@@ -143,10 +144,10 @@ class CorrelationLocator:
 
     def _least_turned(self, scene: Array, match: Match) -> Match:
         """Return the equivalent match nearest to angle 0, so that noise does not flip a symmetric part's angle."""
-        turns = [turn for turn in self._symmetries if abs(_wrapped(match.angle + turn)) < abs(match.angle)]
+        turns = [turn for turn in self._symmetries if abs(wrapped(match.angle + turn)) < abs(match.angle)]
         if not turns:
             return match
-        turn = min(turns, key=lambda turn: abs(_wrapped(match.angle + turn)))
+        turn = min(turns, key=lambda turn: abs(wrapped(match.angle + turn)))
         rival = self.refine(scene, compose(match.matrix, self.placement(self.centre, turn)))
         return rival if rival.score > match.score - _SAME_SCORE else match
 
@@ -157,7 +158,7 @@ class CorrelationLocator:
             return []
         turns = sorted({360 * step / order for order in _ORDERS for step in range(1, order)})
         matches = ((turn, self.refine(self.template, self.placement(self.centre, turn))) for turn in turns)
-        return [turn for turn, match in matches if match.score > _SYMMETRIC and abs(_wrapped(match.angle - turn)) < 2]
+        return [turn for turn, match in matches if match.score > _SYMMETRIC and abs(wrapped(match.angle - turn)) < 2]
 
     def refine(self, scene: Array, matrix: Array) -> Match:
         """Return the best match near a placement, by inverse compositional alignment (Baker and Matthews, 2004)."""
@@ -303,4 +304,4 @@ class CorrelationLocator:
         agreement = np.fft.irfft(
             (rings * self._template_rings.conj() * np.arange(rings.shape[1])).sum(1), _POLAR_ANGLES
         )
-        return _wrapped(-360 * float(agreement.argmax()) / _POLAR_ANGLES)
+        return wrapped(-360 * float(agreement.argmax()) / _POLAR_ANGLES)

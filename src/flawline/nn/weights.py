@@ -5,7 +5,6 @@ import os
 from flawline.core.types import PathLike
 
 MOBILENET = "mobilenetv4_conv_small.e2400_r224_in1k"
-EFFICIENTNET = "efficientnet_b0.ra_in1k"
 VGG16 = "vgg16.tv_in1k"
 RANDOM = "random"
 """Given in place of a file or folder, this starts a backbone from random weights."""

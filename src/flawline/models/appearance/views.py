@@ -17,7 +17,7 @@ from flawline.core.types import Array, Image
 from flawline.imaging.foreground import edge_strength, objects_above
 from flawline.imaging.light import exposure
 from flawline.imaging.silhouette import grown, rim_pixels
-from flawline.locate.correlation import CorrelationLocator, Match, compose, thumbnail, zoom_matrix
+from flawline.locate.correlation import CorrelationLocator, Match, compose, thumbnail, wrapped, zoom_matrix
 
 _NEAR_MISS = 0.7
 """A pose or a stray object is a candidate from this share of its limit."""
@@ -61,6 +61,10 @@ class FixedWindow:
     def arrays(self) -> dict[str, Array]:
         """Return the members of a model file."""
         return {} if self.marked is None else {"region": self.marked}
+
+    def fits(self, working: Image) -> bool:
+        """Return whether an image has the size of the marked one. Any size fits if nothing was marked."""
+        return self.marked is None or self.marked.shape == working.shape[:2]
 
     def views(self, working: Image) -> list[View]:
         """Return the one view of a working image, which has the size of the marked one."""
@@ -159,7 +163,7 @@ class PartFinder:
         """Return the pose and outline of a view's part, and whether all of it is in a frame of that shape."""
         assert view.match
         x, y = view.in_frame(np.array([self.settings.anchor]))[0].tolist()
-        angle = (view.match.angle - self.settings.taught_angle + 180) % 360 - 180
+        angle = wrapped(view.match.angle - self.settings.taught_angle)
         whole = self.hidden_share(view, frame_shape) <= self.settings.may_hide
         return Part(x, y, angle, view.match.score, whole, outline=view.in_frame(self._outline), scale=view.match.scale)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import replace
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -89,22 +90,27 @@ class Chooser:
     def auto(self) -> Contender:
         """Return the fastest of the models that are as good as the best and fit the cycle time, and say why."""
         images = self.lesson.images
-        aligned = self._attempt_aligned(spread_over(images, _FIRST_TRIAL))
-        if isinstance(aligned, Contender) and aligned.is_sharp and len(images) > _FIRST_TRIAL:
-            aligned = self._attempt_aligned(images)
+        aligned = first_trial = self._attempt_aligned(spread_over(images, _FIRST_TRIAL))
+
+        @cache
+        def aligned_on_all() -> Contender | FlawlineError:
+            return self._attempt_aligned(images) if len(images) > _FIRST_TRIAL else first_trial
+
+        if isinstance(aligned, Contender) and aligned.is_sharp:
+            aligned = aligned_on_all()
         if isinstance(aligned, Contender) and aligned.is_sharp:
             return self._chosen(aligned, "it finds small defects all over the part, and is the fastest")
         if len(images) < LEAST_PARTS:
             return self._chosen(aligned, f"appearance needs at least {LEAST_PARTS} images")
         if self.lesson.options.tolerance is not None:
-            return self._chosen(self._attempt_aligned(images), "only it has an outline for --tolerance to apply to")
+            return self._chosen(aligned_on_all(), "only it has an outline for --tolerance to apply to")
         try:
             appearance = self.appearance(may_follow_region=True)
         except FlawlineError as error:
             if isinstance(aligned, FlawlineError):
                 cause = f"no method suits these images. With aligned, {_why(aligned)}. With appearance, {_why(error)}"
                 raise FlawlineError("teach", cause, error.remedy) from error
-            return self._chosen(self._attempt_aligned(images), f"appearance is ruled out ({str(error).rstrip('.')})")
+            return self._chosen(aligned_on_all(), f"appearance is ruled out ({str(error).rstrip('.')})")
         if isinstance(aligned, Contender) and aligned.merit > appearance.merit - _FAR_BEHIND:
             aligned = self._attempt_aligned(images, appearance)
         if isinstance(aligned, FlawlineError):

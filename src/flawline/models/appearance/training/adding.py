@@ -18,7 +18,7 @@ def add_to_appearance(model: AppearanceModel, images: Sequence[TeachingImage], p
     levels, finder = model.levels, model.finder
     for done, image in enumerate(images, 1):
         working = image.working()
-        if isinstance(finder, FixedWindow) and finder.marked is not None and finder.marked.shape != working.shape[:2]:
+        if isinstance(finder, FixedWindow) and not finder.fits(working):
             cause = "has another size than the image with the marked region"
             raise FlawlineError(image.name, cause, "Add images from one camera")
         if not (views := finder.views(working)):

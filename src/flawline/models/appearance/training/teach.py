@@ -141,7 +141,7 @@ class AppearanceTeacher:
     def _scene(self, image: TeachingImage) -> _Scene:
         working, finder = image.working(), self._finder
         if isinstance(finder, FixedWindow):
-            if finder.marked is not None and finder.marked.shape != working.shape[:2]:
+            if not finder.fits(working):
                 cause = "has another size than the image with the marked region"
                 raise FlawlineError(image.name, cause, "Teach from one camera")
             return _Scene([None], frame_stats(working), 0)
